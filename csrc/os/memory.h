@@ -1,0 +1,12 @@
+/* Every allocation goes through here. Failure returns NULL. */
+#ifndef FP_OS_MEMORY_H
+#define FP_OS_MEMORY_H
+
+#include <stddef.h>
+
+void *fp_allocate_zeroed(size_t size);
+/* Like realloc: NULL allocates, and a failure leaves `memory` as it was. */
+void *fp_resize(void *memory, size_t size);
+void fp_free(void *memory);
+
+#endif

@@ -1,0 +1,42 @@
+#include "os/sync.h"
+
+#include "os/spin.h"
+
+#define SPIN_TIME (50 * FP_MICROSECOND)
+#define MAX_SKIPS 64
+/* A yield this slow gave a whole time slice to a thread that computes. A sleeper would have
+ * preempted that thread on waking, so spinning stops for a while, and longer each time. */
+#define SLOW_YIELD (500 * FP_MICROSECOND)
+#define MAX_BANISHMENT (256 * FP_MILLISECOND)
+
+static void banish(fp_spin *spin, fp_time now) {
+    bool again = now - spin->not_before < 20 * FP_MILLISECOND;
+    spin->banishment = again ? fp_earlier(4 * spin->banishment, MAX_BANISHMENT) : FP_MILLISECOND;
+    spin->not_before = now + spin->banishment;
+}
+
+bool fp_spin_until(fp_spin *spin, bool (*ready)(void *), void *argument) {
+    if (spin->skips_left) {
+        spin->skips_left--;
+        return false;
+    }
+    fp_time start = fp_now();
+    if (start < spin->not_before)
+        return false;
+    for (fp_time now = start; !ready(argument);) {
+        if (now - start > SPIN_TIME) {
+            spin->skips_left = spin->penalty;
+            spin->penalty = spin->penalty < MAX_SKIPS ? 2 * spin->penalty + 1 : spin->penalty;
+            return false;
+        }
+        fp_time before = now;
+        fp_yield();
+        now = fp_now();
+        if (now - before > SLOW_YIELD) {
+            banish(spin, now);
+            return false;
+        }
+    }
+    spin->penalty /= 2;
+    return true;
+}

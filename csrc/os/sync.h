@@ -1,0 +1,50 @@
+/* Locks and parking. */
+#ifndef FP_OS_SYNC_H
+#define FP_OS_SYNC_H
+
+#include "os/platform.h"
+
+#include "os/atomic.h"
+#include "os/clock.h"
+
+#ifdef FP_WINDOWS
+typedef struct {
+    void *srw;
+} fp_mutex;
+#else
+#include <pthread.h>
+typedef pthread_mutex_t fp_mutex;
+#endif
+
+/* Not recursive. It owns no resource, so it is never destroyed, and a forked child may
+ * initialize it again. */
+void fp_mutex_init(fp_mutex *mutex);
+void fp_lock(fp_mutex *mutex);
+void fp_unlock(fp_mutex *mutex);
+
+/* A one-shot event with one waiter. It must outlive the call to fp_unpark. */
+typedef struct {
+    fp_atomic state;
+#if defined(FP_POSIX) && !defined(FP_LINUX)
+    pthread_mutex_t mutex;
+    pthread_cond_t changed;
+#endif
+} fp_parker;
+
+enum { FP_PARKER_EMPTY, FP_PARKER_ASLEEP, FP_PARKER_SET };
+
+void fp_parker_init(fp_parker *parker);
+void fp_parker_destroy(fp_parker *parker);
+/* Call once. Returns false if the deadline came first. */
+bool fp_park(fp_parker *parker, fp_time deadline);
+void fp_unpark(fp_parker *parker);
+
+static inline bool fp_unparked(fp_parker *parker) {
+    return fp_load(&parker->state) == FP_PARKER_SET;
+}
+
+/* Offers this CPU to another runnable thread. */
+void fp_yield(void);
+void fp_sleep(fp_time duration);
+
+#endif

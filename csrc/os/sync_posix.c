@@ -1,0 +1,104 @@
+/* Clock, locks and parking: futexes on Linux, condition variables elsewhere. */
+#include "os/sync.h"
+
+#ifdef FP_POSIX
+
+#include <sched.h>
+#include <time.h>
+
+static struct timespec to_timespec(fp_time time) {
+    struct timespec result = {.tv_sec = (time_t)(time / FP_SECOND),
+                              .tv_nsec = (long)(time % FP_SECOND)};
+    return result;
+}
+
+fp_time fp_now(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (fp_time)now.tv_sec * FP_SECOND + now.tv_nsec;
+}
+
+void fp_yield(void) { sched_yield(); }
+
+void fp_sleep(fp_time duration) {
+    struct timespec span = to_timespec(duration);
+    nanosleep(&span, NULL);
+}
+
+void fp_mutex_init(fp_mutex *mutex) {
+    const fp_mutex fresh = PTHREAD_MUTEX_INITIALIZER;
+    *mutex = fresh;
+}
+
+void fp_lock(fp_mutex *mutex) {
+    /* Our locks are held for nanoseconds, and sleeping on one costs microseconds. */
+    for (int attempt = 0; attempt < 20; attempt++) {
+        if (pthread_mutex_trylock(mutex) == 0)
+            return;
+        if (attempt >= 10)
+            sched_yield();
+    }
+    pthread_mutex_lock(mutex);
+}
+
+void fp_unlock(fp_mutex *mutex) { pthread_mutex_unlock(mutex); }
+
+#ifdef FP_LINUX
+
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+void fp_parker_init(fp_parker *parker) { fp_publish(&parker->state, FP_PARKER_EMPTY); }
+
+void fp_parker_destroy(fp_parker *parker) { (void)parker; }
+
+static void sleep_on(fp_parker *parker, fp_time limit) {
+    struct timespec span = to_timespec(limit);
+    syscall(SYS_futex, &parker->state, FUTEX_WAIT_PRIVATE, FP_PARKER_ASLEEP,
+            limit < FP_NEVER ? &span : NULL, NULL, 0);
+}
+
+static void rouse(fp_parker *parker) {
+    syscall(SYS_futex, &parker->state, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
+}
+
+#else
+
+void fp_parker_init(fp_parker *parker) {
+    const pthread_cond_t fresh = PTHREAD_COND_INITIALIZER;
+    fp_publish(&parker->state, FP_PARKER_EMPTY);
+    fp_mutex_init(&parker->mutex);
+    parker->changed = fresh;
+}
+
+void fp_parker_destroy(fp_parker *parker) {
+    pthread_cond_destroy(&parker->changed);
+    pthread_mutex_destroy(&parker->mutex);
+}
+
+static void sleep_on(fp_parker *parker, fp_time limit) {
+    pthread_mutex_lock(&parker->mutex);
+    if (!fp_unparked(parker) && limit >= FP_NEVER) {
+        pthread_cond_wait(&parker->changed, &parker->mutex);
+    } else if (!fp_unparked(parker)) {
+        /* macOS can only wait by the wall clock. The caller goes by the monotonic one. */
+        struct timespec until;
+        clock_gettime(CLOCK_REALTIME, &until);
+        until = to_timespec((fp_time)until.tv_sec * FP_SECOND + until.tv_nsec + limit);
+        pthread_cond_timedwait(&parker->changed, &parker->mutex, &until);
+    }
+    pthread_mutex_unlock(&parker->mutex);
+}
+
+static void rouse(fp_parker *parker) {
+    pthread_mutex_lock(&parker->mutex);
+    pthread_cond_signal(&parker->changed);
+    pthread_mutex_unlock(&parker->mutex);
+}
+
+#endif
+
+#include "os/park.h"
+
+#endif

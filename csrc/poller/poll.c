@@ -1,0 +1,142 @@
+/* poll() and WSAPoll(). Entry 0 is the socket that wake-ups arrive on. */
+#include "os/sockapi.h"
+
+#include "os/memory.h"
+#include "poller/poller.h"
+
+typedef struct {
+    fp_poller base;
+    struct pollfd *entries;
+    fp_watch **watches;
+    size_t count, capacity;
+    size_t resume_at; /* where reporting stopped, so that late entries are not starved */
+    bool any_muted;
+    fp_socket bell[2];
+} poll_poller;
+
+extern const fp_backend fp_poll_backend;
+
+static int make_room(poll_poller *self) {
+    if (self->count < self->capacity)
+        return FP_OK;
+    size_t capacity = self->capacity ? 2 * self->capacity : 8;
+    struct pollfd *entries = fp_resize(self->entries, capacity * sizeof *entries);
+    if (!entries)
+        return FP_NO_MEMORY;
+    self->entries = entries;
+    fp_watch **watches = fp_resize(self->watches, capacity * sizeof *watches);
+    if (!watches)
+        return FP_NO_MEMORY;
+    self->watches = watches;
+    self->capacity = capacity;
+    return FP_OK;
+}
+
+static void poll_disown(fp_poller *poller) {
+    poll_poller *self = (poll_poller *)poller;
+    for (int i = 0; i < 2; i++) {
+        fp_socket_close(self->bell[i], false);
+        self->bell[i] = FP_NO_SOCKET;
+    }
+}
+
+static void poll_close(fp_poller *poller) {
+    poll_poller *self = (poll_poller *)poller;
+    poll_disown(poller);
+    fp_free(self->entries);
+    fp_free(self->watches);
+    fp_free(self);
+}
+
+static int poll_open(fp_poller **poller) {
+    poll_poller *self = fp_allocate_zeroed(sizeof *self);
+    if (!self)
+        return FP_NO_MEMORY;
+    self->base.backend = &fp_poll_backend;
+    self->bell[0] = self->bell[1] = FP_NO_SOCKET;
+    int error = make_room(self);
+    if (!error)
+        error = fp_socket_pair(self->bell);
+    if (error) {
+        poll_close(&self->base);
+        return error;
+    }
+    self->entries[self->count++] =
+        (struct pollfd){.fd = (fp_os_socket)self->bell[0], .events = POLLIN};
+    *poller = &self->base;
+    return FP_OK;
+}
+
+static int poll_update(fp_poller *poller, fp_watch *watch) {
+    poll_poller *self = (poll_poller *)poller;
+    if (!watch->added) {
+        if (make_room(self))
+            return FP_NO_MEMORY;
+        watch->slot.index = self->count++;
+        self->watches[watch->slot.index] = watch;
+    }
+    self->entries[watch->slot.index] = (struct pollfd){
+        .fd = (fp_os_socket)watch->socket, .events = fp_os_poll_events(watch->interest)};
+    return FP_OK;
+}
+
+static void poll_remove(fp_poller *poller, fp_watch *watch) {
+    poll_poller *self = (poll_poller *)poller;
+    size_t index = watch->slot.index, last = --self->count;
+    self->entries[index] = self->entries[last];
+    self->watches[index] = self->watches[last];
+    self->watches[index]->slot.index = index;
+}
+
+/* WSAPoll reports a half-close as POLLHUP for ever, so waiting to write to such a peer would spin.
+ * That entry is muted: it sits out one short wait, and is then reported as worth trying. */
+static unsigned take_flags(poll_poller *self, size_t index) {
+    struct pollfd *entry = &self->entries[index];
+    int seen = entry->revents;
+    if (entry->fd == (fp_os_socket)FP_NO_SOCKET) {
+        entry->fd = (fp_os_socket)self->watches[index]->socket;
+        return FP_WRITE;
+    }
+    if (seen == POLLHUP && entry->events == POLLOUT) {
+        entry->fd = (fp_os_socket)FP_NO_SOCKET;
+        self->any_muted = true;
+    }
+    return (seen & POLLIN ? FP_READ : 0u) | (seen & POLLOUT ? FP_WRITE : 0u) |
+           (seen & (POLLERR | POLLHUP | POLLNVAL) ? FP_HANGUP : 0u);
+}
+
+static int poll_wait(fp_poller *poller, fp_event *events, int milliseconds) {
+    poll_poller *self = (poll_poller *)poller;
+    bool muted = self->any_muted;
+    int found = fp_os_poll(self->entries, (fp_os_poll_count)self->count,
+                           muted && milliseconds ? 1 : milliseconds);
+    int count = 0;
+    if (found < 0)
+        return fp_os_error() == FP_E(INTR) ? 0 : -1;
+    if (!found && !(muted && milliseconds))
+        return 0;
+    if (self->entries[0].revents) {
+        char rings[64];
+        recv(self->entries[0].fd, rings, sizeof rings, 0);
+    }
+    self->any_muted = false;
+    size_t left = self->count - 1;
+    for (; left && count < FP_MAX_EVENTS; left--) {
+        if (++self->resume_at >= self->count)
+            self->resume_at = 1;
+        unsigned flags = take_flags(self, self->resume_at);
+        if (flags)
+            events[count++] = (fp_event){self->watches[self->resume_at], flags};
+    }
+    if (left && muted)
+        self->any_muted = true;
+    return count;
+}
+
+/* A full socket means that a wake-up is already waiting. */
+static void poll_wake(fp_poller *poller) {
+    send((fp_os_socket)((poll_poller *)poller)->bell[1], "", 1, FP_SEND_FLAGS);
+}
+
+const fp_backend fp_poll_backend = {"poll",      poll_open,   poll_close, poll_disown,
+                                    poll_update, poll_remove, poll_wait,  poll_wake};

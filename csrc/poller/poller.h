@@ -1,0 +1,62 @@
+/* Level-triggered readiness, with a back end chosen at run time.
+ *
+ * One thread owns a poller; only `wake` may be called from others. FP_HANGUP is reported whatever
+ * the interest, and means "try the socket and see". Spurious events are allowed. A socket is
+ * removed before it is closed, and no event names a watch after its removal. */
+#ifndef FP_POLLER_H
+#define FP_POLLER_H
+
+#include "os/socket.h"
+
+#define FP_MAX_EVENTS 256
+
+typedef struct {
+    fp_socket socket;
+    unsigned interest; /* FP_READ and FP_WRITE */
+    bool added;
+    union { /* the back end's */
+        size_t index;
+        void *request;
+    } slot;
+} fp_watch;
+
+typedef struct {
+    fp_watch *watch;
+    unsigned flags;
+} fp_event;
+
+typedef struct fp_poller fp_poller;
+
+typedef struct {
+    const char *name;
+    int (*open)(fp_poller **poller);
+    /* Every watch must have been removed. */
+    void (*close)(fp_poller *poller);
+    /* For a forked child: closes the descriptors and touches nothing that the parent shares. */
+    void (*disown)(fp_poller *poller);
+    /* Adds the watch, or applies its new interest. */
+    int (*update)(fp_poller *poller, fp_watch *watch);
+    void (*remove)(fp_poller *poller, fp_watch *watch);
+    /* Fills up to FP_MAX_EVENTS and returns how many, or -1. A negative timeout is none. */
+    int (*wait)(fp_poller *poller, fp_event *events, int milliseconds);
+    /* Ends the current wait, or the next one. */
+    void (*wake)(fp_poller *poller);
+} fp_backend;
+
+/* Each back end's state begins with this. */
+struct fp_poller {
+    const fp_backend *backend;
+};
+
+/* This platform's back ends, best first. NULL past the last. */
+const fp_backend *fp_backend_at(size_t index);
+
+int fp_poller_watch(fp_poller *poller, fp_watch *watch, unsigned interest);
+/* Harmless if the watch is not added. */
+void fp_poller_unwatch(fp_poller *poller, fp_watch *watch);
+/* Never fails: a wait that the system refuses is a short pause with no events. */
+int fp_poller_wait(fp_poller *poller, fp_event *events, int milliseconds);
+
+static inline void fp_poller_wake(fp_poller *poller) { poller->backend->wake(poller); }
+
+#endif
