@@ -1,0 +1,60 @@
+"""A fast thread pool, and socket servers whose C workers run without the GIL."""
+
+import importlib.util
+import os
+
+if importlib.util.find_spec("fastpool._wait") is None:
+    raise ImportError(
+        "fastpool's extensions are not built for this Python. In "
+        f"{os.path.dirname(os.path.dirname(__file__))}, run: python -m pip install -e ."
+    )
+
+from fastpool import handlers
+from fastpool._errors import (
+    Error,
+    IncompleteMessage,
+    MessageTooLarge,
+    NativeError,
+    PoolFull,
+    WriteBufferFull,
+)
+from fastpool._native import native
+from fastpool._semaphore import Semaphore
+from fastpool.net._client import Client
+from fastpool.net._connection import Connection
+from fastpool.net._framing import Delimited, Fixed, LengthPrefixed, Lines
+from fastpool.net._recvmsg import recvmsg_into
+from fastpool.net._server import Server, serve, serve_socket
+from fastpool.pool._future import Future
+from fastpool.pool._pool import Pool
+
+__version__ = "0.1.0"
+__all__ = [
+    "Client",
+    "Connection",
+    "Delimited",
+    "Error",
+    "Fixed",
+    "Future",
+    "IncompleteMessage",
+    "LengthPrefixed",
+    "Lines",
+    "MessageTooLarge",
+    "NativeError",
+    "Pool",
+    "PoolFull",
+    "Semaphore",
+    "Server",
+    "WriteBufferFull",
+    "get_include",
+    "handlers",
+    "native",
+    "recvmsg_into",
+    "serve",
+    "serve_socket",
+]
+
+
+def get_include() -> str:
+    """The folder that holds ``fastpool.h``."""
+    return os.path.join(os.path.dirname(__file__), "include")

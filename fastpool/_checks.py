@@ -1,0 +1,61 @@
+"""Argument checks. Each error names the argument."""
+
+import math
+import numbers
+import operator
+import os
+import sys
+from typing import Any
+
+
+def integer(name: str, value: Any, minimum: int = 1, maximum: int = sys.maxsize) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {type(value).__name__}") from None
+    if number < minimum:
+        bound = "greater than 0" if minimum == 1 else f"at least {minimum}"
+        raise ValueError(f"{name} must be {bound}, not {number}")
+    if number > maximum:
+        raise ValueError(f"{name} must be at most {maximum}, not {number}")
+    return number
+
+
+def seconds(name: str, value: Any, *, zero: bool = False) -> float:
+    """A duration, which may be infinite."""
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number of seconds, not {type(value).__name__}")
+    duration = float(value)
+    if math.isnan(duration) or duration < 0 or (duration == 0 and not zero):
+        raise ValueError(f"{name} must be {'0 or more' if zero else 'greater than 0'}, not {value}")
+    return duration
+
+
+def optional_seconds(name: str, value: Any, *, zero: bool = False) -> float | None:
+    return None if value is None else seconds(name, value, zero=zero)
+
+
+def optional_callables(**arguments: object) -> None:
+    for name, value in arguments.items():
+        if value is not None and not callable(value):
+            raise TypeError(f"{name} must be a callable, not {type(value).__name__}")
+
+
+def real_threads() -> None:
+    """Refuses green threads: one that parked in C would stop all the others for ever."""
+    gevent, eventlet = sys.modules.get("gevent.monkey"), sys.modules.get("eventlet.patcher")
+    if (gevent and gevent.is_module_patched("threading")) or (
+        eventlet and eventlet.is_monkey_patched("thread")
+    ):
+        raise RuntimeError(
+            "fastpool needs real threads, but gevent or eventlet has patched threading; "
+            "patch with thread=False"
+        )
+
+
+def usable_cpus() -> int:
+    if sys.version_info >= (3, 13):
+        return os.process_cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

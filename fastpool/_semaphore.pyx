@@ -1,0 +1,105 @@
+"""A semaphore whose uncontended operations are one atomic instruction each."""
+
+from libc.stdint cimport INT64_MAX, int64_t
+
+from fastpool._os cimport (
+    fp_add, fp_add64, fp_atomic, fp_atomic64, fp_link, fp_link_init, fp_load, fp_load64, fp_mutex,
+    fp_mutex_init, fp_replace64, fp_store64, fp_time, py_lock, py_unlock,
+)
+from fastpool._wait cimport Waiter, deadline_after, release_waiters, wake
+
+
+cdef class Semaphore:
+    """The interface of ``threading.Semaphore``, plus ``value``."""
+
+    cdef fp_atomic64 count
+    cdef fp_atomic waiting  # threads in the slow path
+    cdef fp_mutex lock
+    cdef fp_link waiters
+    cdef object __weakref__
+
+    def __cinit__(self):
+        fp_mutex_init(&self.lock)
+        fp_link_init(&self.waiters)
+
+    def __init__(self, int64_t value=1):
+        if value < 0:
+            raise ValueError("semaphore initial value must be >= 0")
+        fp_store64(&self.count, value)
+
+    def __repr__(self):
+        return f"<{type(self).__name__} at {id(self):#x}: value={self.value}>"
+
+    @property
+    def value(self):
+        """How many acquisitions would succeed now."""
+        return fp_load64(&self.count)
+
+    def acquire(self, blocking=True, timeout=None):
+        """Takes one unit. Returns False if there is none and waiting is not allowed or ran out."""
+        if not blocking and timeout is not None:
+            raise ValueError("can't specify timeout for non-blocking acquire")
+        if take(self):
+            return True
+        return wait(self, deadline_after(timeout)) if blocking else False
+
+    def release(self, int64_t n=1):
+        """Adds ``n`` units."""
+        if n < 1:
+            raise ValueError("n must be one or more")
+        if n > 1 and n > INT64_MAX - fp_load64(&self.count):
+            raise OverflowError("n would take the semaphore past its largest value")
+        give(self, n)
+
+    def __enter__(self):
+        return True if take(self) else wait(self, deadline_after(None))
+
+    def __exit__(self, kind, error, traceback):
+        if type(self) is Semaphore:
+            give(self, 1)
+        else:
+            self.release()  # which a subclass may override, as it may the standard one's
+
+
+cdef inline bint take(Semaphore self) noexcept:
+    cdef int64_t count = fp_load64(&self.count)
+    while count > 0:
+        if fp_replace64(&self.count, count, count - 1):
+            return True
+        count = fp_load64(&self.count)
+    return False
+
+
+cdef inline void give(Semaphore self, int64_t n) noexcept:
+    # A waiter announces itself and then looks at the count, so one side always sees the other.
+    fp_add64(&self.count, n)
+    if fp_load(&self.waiting):
+        rouse(self, n)
+
+
+cdef void rouse(Semaphore self, int64_t n) noexcept:
+    cdef fp_link woken
+    fp_link_init(&woken)
+    py_lock(&self.lock)
+    release_waiters(&self.waiters, &woken, <Py_ssize_t>min(n, 1 << 30))
+    py_unlock(&self.lock)
+    wake(&woken)
+
+
+cdef bint wait(Semaphore self, fp_time deadline) except -1:
+    cdef Waiter waiter
+    fp_add(&self.waiting, 1)
+    try:
+        while True:
+            waiter = Waiter.__new__(Waiter)
+            py_lock(&self.lock)
+            if take(self):
+                py_unlock(&self.lock)
+                return True
+            if not waiter.wait(&self.waiters, &self.lock, deadline):
+                return False
+    except BaseException:
+        rouse(self, 1)  # we may have been woken for a unit that we now leave
+        raise
+    finally:
+        fp_add(&self.waiting, -1)

@@ -1,0 +1,1 @@
+"""Socket workers. Their public names are exported by ``fastpool``."""

@@ -1,0 +1,164 @@
+"""Addresses: reading them, listening on them and connecting to them."""
+
+import contextlib
+import errno
+import os
+import socket
+import stat
+from typing import Any, TypeAlias
+
+from fastpool import _checks
+
+Address: TypeAlias = tuple[str, int] | str | os.PathLike[str]
+FORMS = "(host, port), 'host:port', '[::1]:port', a Path or 'unix:PATH'"
+
+
+class UnixPath(str):
+    """A Unix socket's address, in a form that both this package and the socket module accept."""
+
+    def __fspath__(self) -> str:
+        return str(self)
+
+
+def parse(address: Address) -> tuple[str, int] | UnixPath:
+    if isinstance(address, os.PathLike):
+        return _unix_path(os.fsdecode(address))
+    if isinstance(address, str):
+        if address.startswith("unix:"):
+            return _unix_path(address.removeprefix("unix:"))
+        host, _, port = address.rpartition(":")
+        bracketed = host.startswith("[") and host.endswith("]")
+        host = host[1:-1] if bracketed else host
+        if not host or not (port.isascii() and port.isdigit()) or (":" in host and not bracketed):
+            raise ValueError(f"address must be {FORMS}, not {address!r}")
+        address = (host, int(port))
+    if not isinstance(address, tuple | list) or len(address) not in (2, 4):
+        raise TypeError(f"address must be {FORMS}, not {address!r}")
+    if not isinstance(address[0], str):
+        raise TypeError(f"the address's host must be a str, not {type(address[0]).__name__}")
+    return address[0], _checks.integer("the address's port", address[1], 0, 65535)
+
+
+def _unix_path(path: str) -> UnixPath:
+    if not hasattr(socket, "AF_UNIX"):
+        raise ValueError(f"Unix sockets are not available on this platform: {path!r}")
+    if not path:
+        raise ValueError("the address's Unix path is empty")
+    return UnixPath(path)
+
+
+def _naming(error: OSError, action: str, address: object) -> OSError:
+    """The same error, with a message that says what was tried."""
+    if error.strerror is None:
+        return type(error)(f"cannot {action} {address!r}: {error}")
+    error.strerror = f"cannot {action} {address!r}: {error.strerror}"
+    return error
+
+
+class Listener:
+    """A listening socket, and the Unix path that was made for it, if any."""
+
+    def __init__(
+        self, address: Address | socket.socket, backlog: int | None, reuse_port: bool
+    ) -> None:
+        backlog = None if backlog is None else _checks.integer("backlog", backlog, 0, 2**31 - 1)
+        if reuse_port and not hasattr(socket, "SO_REUSEPORT"):
+            raise ValueError("reuse_port is not available on this platform")
+        self._made: tuple[str, os.stat_result] | None = None
+        if isinstance(address, socket.socket):
+            self.socket = _duplicate(address)
+        else:
+            target = parse(address)
+            if reuse_port and isinstance(target, UnixPath):
+                raise ValueError("reuse_port does not apply to a Unix path")
+            try:
+                self.socket = self._bind(target, reuse_port)
+            except OSError as error:
+                raise _naming(error, "listen on", target) from None
+        try:
+            if backlog is not None or not isinstance(address, socket.socket):
+                self.socket.listen(socket.SOMAXCONN if backlog is None else backlog)
+            self.socket.setblocking(False)
+            name = self.socket.getsockname()
+        except BaseException:
+            self.close()
+            raise
+        self.address: tuple[str, int] | UnixPath = (
+            (name[0], name[1]) if isinstance(name, tuple) else UnixPath(os.fsdecode(name))
+        )
+
+    def _bind(self, target: tuple[str, int] | UnixPath, reuse_port: bool) -> socket.socket:
+        name: Any
+        if isinstance(target, UnixPath):
+            family, name = socket.AF_UNIX, str(target)
+            _remove_if_stale(name)
+        else:
+            found = socket.getaddrinfo(
+                target[0] or None, target[1], type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE
+            )
+            family, _, _, _, name = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+        sock = socket.socket(family)
+        try:
+            # On Windows this would let us take a busy port, and a restart does not need it.
+            if os.name != "nt":
+                sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            if reuse_port:
+                sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+            if family == socket.AF_INET6:
+                sock.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 1)
+            sock.bind(name)
+            if isinstance(name, str) and not name.startswith("\0"):
+                self._made = (os.path.abspath(name), os.lstat(name))
+        except BaseException:
+            sock.close()
+            raise
+        return sock
+
+    def remove_path(self) -> None:
+        """Unless another server has taken the path since."""
+        made, self._made = self._made, None
+        with contextlib.suppress(OSError):
+            if made is not None and os.path.samestat(os.lstat(made[0]), made[1]):
+                os.unlink(made[0])
+
+    def close(self) -> None:
+        self.remove_path()
+        self.socket.close()
+
+
+def _duplicate(sock: socket.socket) -> socket.socket:
+    if sock.fileno() < 0 or sock.type != socket.SOCK_STREAM:
+        raise ValueError(f"address must be an open stream socket, not {sock!r}")
+    try:
+        listening = sock.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
+    except OSError:  # macOS will not say
+        listening = True
+    if not listening:
+        raise ValueError("address is a socket that is not listening; call listen() on it first")
+    return sock.dup()
+
+
+def _remove_if_stale(path: str) -> None:
+    try:
+        mode = os.lstat(path).st_mode
+    except (FileNotFoundError, ValueError):  # ValueError: Linux's abstract names begin with NUL
+        return
+    if not stat.S_ISSOCK(mode):
+        raise FileExistsError(errno.EEXIST, "the path exists, and is not a socket")
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        if probe.connect_ex(path) == errno.ECONNREFUSED:
+            os.unlink(path)
+
+
+def connect(target: tuple[str, int] | UnixPath, timeout: float | None) -> socket.socket:
+    timeout = None if timeout is None or timeout > 1e6 else timeout
+    try:
+        if not isinstance(target, UnixPath):
+            return socket.create_connection(target, timeout)
+        with socket.socket(socket.AF_UNIX) as sock:
+            sock.settimeout(timeout)
+            sock.connect(target)
+            return sock.dup()
+    except OSError as error:
+        raise _naming(error, "connect to", target) from None

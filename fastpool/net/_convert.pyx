@@ -1,0 +1,105 @@
+"""Between Python values and csrc's. This is the one place where error codes become exceptions."""
+
+from cpython.buffer cimport PyBUF_SIMPLE, PyObject_CheckBuffer, PyObject_GetBuffer
+
+from fastpool.net cimport _core as core
+
+import errno
+import os
+import socket
+
+from fastpool._errors import IncompleteMessage, MessageTooLarge, WriteBufferFull
+from fastpool.net._framing import Delimited, Fixed, LengthPrefixed, Lines
+
+
+cdef int load_framing(fp_framing *target, framing) except -1:
+    # The caller keeps `framing` alive, since the delimiter is borrowed from it.
+    cdef bytes delimiter = b""
+    if framing is None:
+        target.kind = core.FP_RAW
+        target.max_size = core.FP_MAX_UNCONSUMED
+    elif isinstance(framing, Fixed):
+        target.kind = core.FP_FIXED_BATCH if framing.batch else core.FP_FIXED
+        target.width = framing.size
+    elif isinstance(framing, LengthPrefixed):
+        target.kind = core.FP_PREFIXED
+        target.width = framing.size
+        target.little_endian = framing.byteorder == "little"
+        target.max_size = framing.max_size
+    elif isinstance(framing, (Lines, Delimited)):
+        target.kind = core.FP_LINES if isinstance(framing, Lines) else core.FP_DELIMITED
+        delimiter = framing.newline if isinstance(framing, Lines) else framing.delimiter
+        target.delimiter = delimiter
+        target.width = len(delimiter)
+        target.max_size = framing.max_size
+    else:
+        raise TypeError(
+            "framing must be None, Lines(), Delimited(...), LengthPrefixed() or Fixed(...), "
+            f"not {framing!r}"
+        )
+    return 0
+
+
+cdef object system_error(int code):
+    if os.name != "nt":
+        return OSError(code, os.strerror(code))
+    import ctypes
+    return OSError(0, ctypes.FormatError(code).rstrip(". "), None, code)
+
+
+cdef object exception_for(int code, const fp_framing *framing):
+    if code > 0:
+        return system_error(code)
+    if code == core.FP_NO_MEMORY:
+        return MemoryError()
+    if code == core.FP_TOO_LARGE:
+        return MessageTooLarge(f"a message is larger than the limit of {framing.max_size} bytes")
+    if code == core.FP_INCOMPLETE:
+        return IncompleteMessage("the stream ended inside a message")
+    if code == core.FP_HOLDS_DELIMITER:
+        delimiter = b"\n" if framing.kind == core.FP_LINES else framing.delimiter[:framing.width]
+        return ValueError(
+            f"an outgoing message holds the delimiter {delimiter!r}, or runs into it; "
+            "the framing adds that itself"
+        )
+    if code == core.FP_EXCEEDS_PREFIX:
+        return MessageTooLarge(f"an outgoing message is too long for a {framing.width}-byte prefix")
+    if code == core.FP_WRITE_BUFFER_FULL:
+        return WriteBufferFull("unsent output went past max_write_buffer")
+    if code == core.FP_ABORTED:
+        return ConnectionAbortedError(errno.ECONNABORTED, "abort() was called")
+    if code == core.FP_IDLE_TIMEOUT:
+        return TimeoutError("nothing was sent or received within idle_timeout")
+    if code == core.FP_HANDSHAKE_TIMEOUT:
+        return TimeoutError("the TLS handshake did not finish in time")
+    if code == core.FP_STALLED:
+        return TimeoutError("the peer stopped reading while the connection was closing")
+    if code == core.FP_STOP_TIMEOUT:
+        return TimeoutError("the server closed before this connection had finished")
+    return ConnectionError("the connection is closed")
+
+
+cdef int check(int code, const fp_framing *framing) except -1:
+    if code:
+        raise exception_for(code, framing)
+    return 0
+
+
+cdef int view_bytes(data, Py_buffer *view, str what) except -1:
+    # The caller releases the view.
+    if not PyObject_CheckBuffer(data):
+        hint = "; call .encode() on it" if isinstance(data, str) else ""
+        raise TypeError(f"{what} must be bytes-like, not {type(data).__name__}{hint}")
+    try:
+        return PyObject_GetBuffer(data, view, PyBUF_SIMPLE)
+    except (BufferError, ValueError):  # it has strides
+        return PyObject_GetBuffer(memoryview(data).tobytes(), view, PyBUF_SIMPLE)
+
+
+cdef object address_of(const fp_peer *peer):
+    cdef const char *packed = <const char *>peer.address
+    if peer.version == 4:
+        return socket.inet_ntop(socket.AF_INET, packed[:4]), peer.port
+    if peer.version == 6:
+        return socket.inet_ntop(socket.AF_INET6, packed[:16]), peer.port, peer.flow, peer.scope
+    return ""

@@ -1,0 +1,209 @@
+"""Server, serve and serve_socket."""
+
+import contextlib
+import signal
+import socket
+import sys
+import threading
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+from fastpool import _checks, _lifecycle
+from fastpool._errors import log_failure
+from fastpool.net._address import Address, Listener
+from fastpool.net._engine import Engine
+from fastpool.net._framing import Framing
+from fastpool.net._runtime import CLOSE_TIMEOUT, Runtime
+from fastpool.net._settings import (
+    BUFFER_SIZE,
+    MAX_WRITE_BUFFER,
+    WRITE_HIGH_WATER,
+    Handler,
+    OnClose,
+    OnConnect,
+    OnError,
+    Settings,
+    with_poller,
+)
+
+if TYPE_CHECKING:
+    from ssl import SSLContext
+
+
+class ServerStats(NamedTuple):
+    """``connections`` are open now; the rest are totals. ``errors`` counts unclean ends."""
+
+    connections: int
+    accepted: int
+    messages: int
+    bytes_received: int
+    bytes_sent: int
+    errors: int
+
+
+class Server:
+    """Calls ``handler(conn, message)`` for each message, and sends back what it returns.
+
+    The constructor binds; ``start``, ``with`` or ``serve_forever`` begins serving. A handler returns
+    bytes, None, an iterator of replies, or a ``concurrent.futures.Future``, and must not block.
+    """
+
+    __module__ = "fastpool"
+
+    def __init__(
+        self,
+        handler: Handler,
+        address: Address | socket.socket,
+        *,
+        workers: int | None = None,
+        framing: Framing | None = None,
+        buffer_size: int = BUFFER_SIZE,
+        zero_copy: bool = False,
+        on_connect: OnConnect | None = None,
+        on_close: OnClose | None = None,
+        on_error: OnError | None = None,
+        ssl: "SSLContext | None" = None,
+        handshake_timeout: float | None = 10.0,
+        idle_timeout: float | None = None,
+        max_connections: int | None = None,
+        max_in_flight: int = 1,
+        write_high_water: int = WRITE_HIGH_WATER,
+        max_write_buffer: int = MAX_WRITE_BUFFER,
+        backlog: int | None = None,
+        reuse_port: bool = False,
+        poller: str | None = None,
+    ) -> None:
+        settings = Settings(
+            handler=handler,
+            workers=_checks.usable_cpus() if workers is None else workers,
+            framing=framing,
+            buffer_size=buffer_size,
+            zero_copy=zero_copy,
+            on_connect=on_connect,
+            on_close=on_close,
+            on_error=on_error,
+            ssl=ssl,
+            handshake_timeout=handshake_timeout,
+            idle_timeout=idle_timeout,
+            max_connections=max_connections,
+            max_in_flight=max_in_flight,
+            write_high_water=write_high_water,
+            max_write_buffer=max_write_buffer,
+        )
+        listener = Listener(address, backlog, reuse_port)
+        try:
+            self._runtime = with_poller(poller, lambda name: Runtime(settings, name, listener))
+        except BaseException:
+            listener.close()
+            raise
+        _lifecycle.servers.add(self._runtime)
+
+    @property
+    def address(self) -> Any:
+        """Where it is bound: ``(host, port)``, or a Unix socket's path."""
+        return self._runtime.listener.address
+
+    @property
+    def poller(self) -> str:
+        """``"epoll"``, ``"afd"`` or ``"poll"``."""
+        return self._runtime.poller
+
+    def start(self) -> Self:
+        """Begins serving, on threads of its own, unless it has already."""
+        self._runtime.start()
+        return self
+
+    def serve_forever(self) -> None:
+        """Starts, and returns once the server is closed. An interrupt closes it too."""
+        if not self._runtime.started:
+            self.start()
+        try:
+            self._runtime.wait_until_closing()
+        except BaseException:
+            self.close()
+            raise
+        self._runtime.finish_close()
+
+    def close(self, timeout: float | None = CLOSE_TIMEOUT) -> None:
+        """Stops accepting, answers what was received, and aborts what is left at ``timeout``.
+
+        Called from a handler, it does not wait.
+        """
+        self._runtime.begin_close(_checks.optional_seconds("timeout", timeout, zero=True))
+        self._runtime.finish_close()
+
+    def stats(self) -> ServerStats:
+        """Counts of connections, messages and bytes."""
+        return ServerStats(*self._runtime.counts())
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(
+        self,
+        exc_type: type[BaseException] | None,
+        exc_val: BaseException | None,
+        exc_tb: TracebackType | None,
+    ) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Server address={self.address!r}{' closed' if self._runtime.stopping else ''}>"
+
+
+def serve(handler: Handler, address: Address | socket.socket, **options: Any) -> None:
+    """Runs a ``Server`` with these arguments until Ctrl-C, Ctrl-Break or SIGTERM, and closes it."""
+
+    def interrupt(*_: object) -> None:
+        raise KeyboardInterrupt
+
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(contextlib.suppress(KeyboardInterrupt))
+        if threading.current_thread() is threading.main_thread():
+            for name in ("SIGTERM", "SIGBREAK"):
+                if number := getattr(signal, name, None):
+                    previous = signal.signal(number, interrupt)
+                    stack.callback(signal.signal, number, previous or signal.SIG_DFL)
+        server = Server(handler, address, **options)
+        stack.callback(server.close, 0)  # there is something left only after a second interrupt
+        server.serve_forever()
+
+
+def serve_socket(
+    sock: socket.socket,
+    handler: Handler,
+    *,
+    framing: Framing | None = None,
+    buffer_size: int = BUFFER_SIZE,
+    zero_copy: bool = False,
+    idle_timeout: float | None = None,
+) -> None:
+    """Serves one connected socket on this thread, closes it, and raises what ended it uncleanly."""
+    ssl = sys.modules.get("ssl")
+    if not isinstance(sock, socket.socket) or (ssl and isinstance(sock, ssl.SSLSocket)):
+        raise TypeError(
+            f"sock must be a plain socket, not {type(sock).__name__}; for TLS use Server(ssl=...)"
+        )
+    failures: list[BaseException] = []
+    ending: list[BaseException | None] = [None]
+    with sock:
+        if sock.fileno() < 0 or sock.type != socket.SOCK_STREAM:
+            raise ValueError(f"sock must be an open stream socket, not {sock!r}")
+        settings = Settings(
+            handler=handler,
+            framing=framing,
+            buffer_size=buffer_size,
+            zero_copy=zero_copy,
+            idle_timeout=idle_timeout,
+            on_close=lambda _, error: ending.append(error),
+            on_error=lambda _, error: failures.append(error),
+        )
+        engine = with_poller(None, lambda name: Engine(settings, name, -1))
+        _lifecycle.servers.add(engine)
+        engine.run_socket(sock)
+    error = ending.pop()
+    while failures:
+        if (other := failures.pop()) is not error:
+            log_failure("a handler failed while its connection was ending", other)
+    if error is not None:
+        raise error

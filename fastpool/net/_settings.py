@@ -1,0 +1,95 @@
+"""A server's checked arguments, and the choice of its poller."""
+
+import inspect
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+from fastpool import _checks
+from fastpool._native import Native
+from fastpool.net import _engine, _tls
+from fastpool.net._connection import Connection
+from fastpool.net._framing import Framing
+
+if TYPE_CHECKING:
+    from ssl import SSLContext
+
+    from _typeshed import ReadableBuffer
+
+Reply: TypeAlias = "ReadableBuffer | Iterator[ReadableBuffer | None] | Future[Any] | None"
+# The message is bytes, or a memoryview with zero_copy.
+Handler: TypeAlias = "Callable[[Connection, Any], Reply] | Native"
+OnConnect = Callable[[Connection], object]
+OnClose = Callable[[Connection, BaseException | None], object]
+OnError = Callable[[Connection, BaseException], object]
+T = TypeVar("T")
+
+BUFFER_SIZE = 262144
+WRITE_HIGH_WATER = 262144
+MAX_WRITE_BUFFER = 64 * 2**20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    handler: Handler
+    framing: Framing | None
+    buffer_size: int
+    zero_copy: bool
+    idle_timeout: float | None
+    workers: int = 1
+    on_connect: OnConnect | None = None
+    on_close: OnClose | None = None
+    on_error: OnError | None = None
+    ssl: "SSLContext | None" = None
+    handshake_timeout: float | None = None
+    max_connections: int | None = None
+    max_in_flight: int = 1
+    write_high_water: int = WRITE_HIGH_WATER
+    max_write_buffer: int = MAX_WRITE_BUFFER
+
+    def __post_init__(self) -> None:
+        if not callable(self.handler) and not isinstance(self.handler, Native):
+            raise TypeError(
+                "handler must be a callable or fastpool.native(...), "
+                f"not {type(self.handler).__name__}"
+            )
+        _checks.optional_callables(
+            on_connect=self.on_connect, on_close=self.on_close, on_error=self.on_error
+        )
+        for name in ("handler", "on_connect", "on_close", "on_error"):
+            function = getattr(self, name)
+            if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+                raise TypeError(
+                    f"{name} cannot be async def; write a plain function, and from it call "
+                    "asyncio.run_coroutine_threadsafe(coroutine, loop) or pool.submit(...)"
+                )
+        _checks.integer("workers", self.workers, 1, 4096)
+        _checks.integer("buffer_size", self.buffer_size, 1, 2**30)
+        _checks.integer("max_in_flight", self.max_in_flight)
+        _checks.integer("write_high_water", self.write_high_water, 0)
+        _checks.integer("max_write_buffer", self.max_write_buffer)
+        if self.max_connections is not None:
+            _checks.integer("max_connections", self.max_connections)
+        _checks.optional_seconds("idle_timeout", self.idle_timeout)
+        _checks.optional_seconds("handshake_timeout", self.handshake_timeout)
+        if self.ssl is not None:
+            _tls.check_context(self.ssl, True)
+
+
+def with_poller(name: str | None, create: Callable[[str], T]) -> T:
+    """Calls ``create`` with the poller asked for, or else with the best one that opens."""
+    available = _engine.pollers()
+    source = "poller"
+    if name is None:
+        source, name = "FASTPOOL_POLLER", os.environ.get("FASTPOOL_POLLER") or None
+    if name is not None:
+        if name not in available:
+            choices = " or ".join(map(repr, available))
+            raise ValueError(f"{source} must be {choices} on this platform, not {name!r}")
+        return create(name)
+    try:
+        return create(available[0])
+    except OSError:
+        return create(available[-1])

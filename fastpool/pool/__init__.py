@@ -1,0 +1,1 @@
+"""The thread pool. Its public names are exported by ``fastpool``."""

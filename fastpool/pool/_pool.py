@@ -1,0 +1,289 @@
+"""Pool: its arguments, and every method that is not called once per task."""
+
+import concurrent.futures
+import datetime
+import math
+import os
+import queue
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Generator, Iterable
+from types import TracebackType
+from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar
+
+from fastpool import _checks, _lifecycle
+from fastpool._native import Native
+from fastpool.pool import _aio, _map, _parallel
+from fastpool.pool._crew import BROKEN, Crew
+from fastpool.pool._future import Future
+from fastpool.pool._map_by_submit import map_by_submit
+from fastpool.pool._submit import Submitter
+from fastpool.pool._timers import Schedule, Timers, delay_until
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class PoolStats(NamedTuple):
+    """A snapshot. Each accepted task or map item is in exactly one of the last five counts."""
+
+    workers: int
+    running: int
+    pending: int
+    completed: int
+    failed: int
+    cancelled: int
+
+
+class Pool(Submitter, concurrent.futures.ThreadPoolExecutor):
+    """A ``ThreadPoolExecutor`` that is much faster, and does more.
+
+    ``finalizer()`` runs on each worker as it ends. ``max_pending`` bounds the queue, and
+    ``when_full`` says whether a submit then blocks or raises ``PoolFull``. A worker ends after
+    ``idle_timeout`` seconds without work. ``daemon`` workers do not hold up the program's exit.
+    ``copy_context`` runs each task in a copy of its submitter's context. ``on_error(exc)`` gets each
+    failure that nobody can read; by default they are logged.
+    """
+
+    __module__ = "fastpool"
+
+    def __init__(
+        self,
+        max_workers: int | None = None,
+        thread_name_prefix: str = "",
+        initializer: Callable[..., object] | None = None,
+        initargs: Iterable[Any] = (),
+        *,
+        finalizer: Callable[[], object] | None = None,
+        max_pending: int | None = None,
+        when_full: Literal["block", "raise"] = "block",
+        idle_timeout: float | None = None,
+        daemon: bool = False,
+        copy_context: bool = False,
+        on_error: Callable[[BaseException], object] | None = None,
+    ) -> None:
+        _checks.real_threads()
+        _checks.optional_callables(initializer=initializer, finalizer=finalizer, on_error=on_error)
+        if when_full not in ("block", "raise"):
+            raise ValueError(f"when_full must be 'block' or 'raise', not {when_full!r}")
+        crew = Crew(
+            _worker_limit(max_workers),
+            thread_name_prefix or f"ThreadPoolExecutor-{self._counter()}",
+            initializer,
+            initargs,
+            finalizer,
+            sys.maxsize if max_pending is None else _checks.integer("max_pending", max_pending),
+            when_full == "raise",
+            _checks.optional_seconds("idle_timeout", idle_timeout, zero=True),
+            daemon,
+            copy_context,
+            on_error,
+        )
+        crew.timers = Timers(crew)
+        crew.owner = weakref.ref(self, lambda _: crew.close())
+        self._crew = crew
+        # Nothing here needs it, but subclasses of the standard pool take it.
+        self._shutdown_lock = threading.Lock()
+        _lifecycle.pools.add(crew)
+
+    def map(
+        self,
+        fn: Callable[..., T],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+        buffersize: int | None = None,
+    ) -> Generator[T, None, None]:
+        """The results of ``fn`` over the iterables, in order.
+
+        All the input is read and queued at once, unless ``buffersize`` limits how far it may run
+        ahead of the reader. ``timeout`` counts from this call. ``chunksize`` is ignored.
+        """
+        return self._start_map(fn, iterables, timeout, buffersize, ordered=True)
+
+    def map_unordered(
+        self,
+        fn: Callable[..., T],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+        buffersize: int | None = None,
+    ) -> Generator[T, None, None]:
+        """Like ``map``, in order of completion."""
+        return self._start_map(fn, iterables, timeout, buffersize, ordered=False)
+
+    def _start_map(
+        self,
+        fn: Callable[..., T],
+        iterables: tuple[Iterable[Any], ...],
+        timeout: float | None,
+        buffersize: int | None,
+        *,
+        ordered: bool,
+    ) -> Generator[T, None, None]:
+        if buffersize is not None and not isinstance(buffersize, int):
+            raise TypeError("buffersize must be an integer or None")
+        if buffersize is not None and buffersize < 1:
+            raise ValueError("buffersize must be None or > 0")
+        if type(self).submit is Submitter.submit and "submit" not in vars(self):
+            return _map.start(self._crew, fn, iterables, timeout, buffersize, ordered)
+        return map_by_submit(self, fn, iterables, timeout, buffersize, ordered)
+
+    def parallel_for(
+        self, fn: Callable[[int, int], object] | Native, n: int, *, chunksize: int | None = None
+    ) -> None:
+        """Calls ``fn(start, stop)`` over ``range(n)``, on the workers and on this thread.
+
+        Returns when all is done. The first failure stops the rest, and is raised.
+        """
+        n = _checks.integer("n", n, 0)
+        if chunksize is None:
+            # Enough ranges that the threads finish together, even if some start late.
+            chunksize = max(n // (8 * (self._max_workers + 1)), 1)
+        _parallel.parallel_for(self._crew, fn, n, _checks.integer("chunksize", chunksize))
+
+    async def run(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Awaits ``fn(*args, **kwargs)`` on a worker, in a copy of the current context."""
+        call = _aio.start(self._crew, fn, args, kwargs)
+        try:
+            outcome = await call.future
+        except BaseException:
+            call.withdraw()
+            raise
+        return _aio.unwrap(outcome)
+
+    def submit_later(
+        self, delay: float, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Future[T]:
+        """Like ``submit``, after ``delay`` seconds, and then ahead of the queue."""
+        return self._crew.timers.add(_checks.seconds("delay", delay, zero=True), fn, args, kwargs)
+
+    def submit_at(
+        self,
+        when: datetime.datetime | float,
+        fn: Callable[P, T],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> Future[T]:
+        """Like ``submit_later``, at a ``datetime`` or a ``time.time()`` value."""
+        return self._crew.timers.add(delay_until(when), fn, args, kwargs)
+
+    def schedule(
+        self, interval: float, fn: Callable[P, object], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Schedule:
+        """Calls ``fn`` every ``interval`` seconds, until the handle's ``cancel()`` or shutdown.
+
+        Beats neither drift nor overlap, and missed ones are skipped.
+        """
+        interval = _checks.seconds("interval", interval)
+        return Schedule(self._crew, interval, interval, fn, args, kwargs)
+
+    def schedule_at(
+        self,
+        when: datetime.datetime | float,
+        interval: float,
+        fn: Callable[P, object],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> Schedule:
+        """Like ``schedule``, with the first beat at ``when``."""
+        interval = _checks.seconds("interval", interval)
+        return Schedule(self._crew, delay_until(when), interval, fn, args, kwargs)
+
+    def join(self, timeout: float | None = None) -> bool:
+        """Waits until nothing is queued or running; returns False on timeout. The pool stays open."""
+        return self._crew.join(timeout)
+
+    def cancel_pending(self) -> int:
+        """Cancels what is queued, and returns how many that was. The pool stays open."""
+        return self._crew.cancel_pending()
+
+    def shutdown(
+        self, wait: bool = True, *, cancel_futures: bool = False, timeout: float | None = None
+    ) -> None:
+        """Refuses new tasks, and cancels schedules and timers that are not yet due.
+
+        With ``wait`` it returns when the workers have ended, or raises ``TimeoutError``.
+        """
+        self._crew.close(cancel_futures)
+        if wait and not self._crew.join_threads(timeout):
+            raise TimeoutError(f"the pool's workers were still busy after {timeout} s")
+
+    def stats(self) -> PoolStats:
+        """Counts of workers and tasks, all from one instant."""
+        return PoolStats(*self._crew.counts())
+
+    def __exit__(
+        self,
+        exc_type: type[BaseException] | None,
+        exc_val: BaseException | None,
+        exc_tb: TracebackType | None,
+    ) -> Literal[False]:
+        if isinstance(exc_val, KeyboardInterrupt):
+            self._crew.close(True)
+        try:
+            self.shutdown(wait=True)
+        except KeyboardInterrupt:
+            self._crew.close(True)
+            raise
+        return False
+
+    # The standard pool's private attributes, which programs and libraries read all the same.
+
+    @property
+    def _max_workers(self) -> int:
+        return self._crew.max_workers
+
+    @_max_workers.setter
+    def _max_workers(self, value: int) -> None:
+        self._crew.set_limits(max_workers=_worker_limit(value))
+
+    @property
+    def _threads(self) -> set[threading.Thread]:
+        return self._crew.threads
+
+    @property
+    def _shutdown(self) -> bool:
+        return self._crew.closed
+
+    @property
+    def _broken(self) -> str | bool:
+        return self._crew.broken and BROKEN
+
+    @property
+    def _thread_name_prefix(self) -> str:
+        return self._crew.name_prefix
+
+    @property
+    def _work_queue(self) -> "_QueueView":
+        return _QueueView(self._crew)
+
+    @_work_queue.setter
+    def _work_queue(self, replacement: object) -> None:
+        # The usual way to bound the standard pool.
+        if type(replacement) is not queue.Queue:
+            raise TypeError("the queue cannot be replaced; see max_pending and submit_first")
+        self._crew.set_limits(max_pending=max(replacement.maxsize, 0) or sys.maxsize)
+
+
+class _QueueView:
+    def __init__(self, crew: Crew) -> None:
+        self._crew = crew
+
+    def qsize(self) -> int:
+        return PoolStats(*self._crew.counts()).pending
+
+    def empty(self) -> bool:
+        return not self.qsize()
+
+
+def _worker_limit(max_workers: int | None) -> int:
+    if max_workers is None:
+        cpus = _checks.usable_cpus() if sys.version_info >= (3, 13) else os.cpu_count() or 1
+        return min(32, cpus + 4)
+    if isinstance(max_workers, float) and not math.isnan(max_workers):
+        max_workers = math.ceil(min(max_workers, sys.maxsize))  # the standard pool takes these
+    return _checks.integer("max_workers", max_workers)
