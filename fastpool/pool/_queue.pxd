@@ -1,7 +1,7 @@
 cimport cython
 from cpython.object cimport PyObject
 
-from fastpool._os cimport fp_link, fp_mutex, fp_time
+from fastpool._os cimport fp_link, fp_list_empty, fp_mutex, fp_time
 from fastpool._wait cimport Waiter
 
 
@@ -66,7 +66,6 @@ cdef class Queue:
     cdef void promote(self, fp_time now, fp_link *woken) noexcept
     cdef int withdraw(self, Task task, int fate, fp_link *woken) noexcept
     cdef Py_ssize_t doom(self, fp_link *tasks, int fate, fp_link *woken) noexcept
-    cdef bint is_next(self, Task task) noexcept
     cdef bint is_last(self, Task task) noexcept
     cdef bint is_short_handed(self) noexcept
     cdef Py_ssize_t take(self, Task task, Worker worker, fp_link *woken) noexcept
@@ -107,3 +106,18 @@ cdef class Worker:
 
 
 cdef PyObject *worker_at(fp_link *link) noexcept
+
+
+cdef inline bint step_within(Queue queue, Task task, Worker worker, int fate) noexcept:
+    # The lock is held. Does `finish` and `take` in one step, if the task's next item is next in the
+    # queue and nobody needs to hear of it.
+    if (
+        queue.ready.next != &task.link or task.unclaimed < 2 or not fp_list_empty(&queue.due)
+        or queue.pending >= queue.max_pending or not fp_list_empty(&queue.room)
+        or worker.suspended or not worker.enrolled
+    ):
+        return False
+    queue.tally[fate] += 1
+    queue.pending -= 1
+    task.unclaimed -= 1
+    return True

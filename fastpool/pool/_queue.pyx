@@ -226,9 +226,6 @@ cdef class Queue:
             raise interruption
         return 0
 
-    cdef bint is_next(self, Task task) noexcept:
-        return self.ready.next == &task.link and fp_list_empty(&self.due)
-
     cdef bint is_last(self, Task task) noexcept:
         return self.ready.prev == &task.link
 
