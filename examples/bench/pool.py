@@ -1,0 +1,248 @@
+"""Races fastpool.Pool against the other thread pools, with 4 workers and a trivial function."""
+
+import asyncio
+import contextlib
+import functools
+import gc
+import importlib
+import itertools
+import threading
+import time
+import tracemalloc
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.pool import ThreadPool
+from typing import Any
+
+import chart
+import cli
+import harness
+import peers
+
+import fastpool
+
+WORKERS = 4
+STANDARD, OURS, THREADPOOL = "ThreadPoolExecutor", "fastpool", "multiprocessing ThreadPool"
+POOLS: dict[str, type[ThreadPoolExecutor]] = {STANDARD: ThreadPoolExecutor, OURS: fastpool.Pool}
+Work = Callable[[Any, int], list[int]]
+
+
+def same(value: int) -> int:
+    return value
+
+
+def timed(make_pool: Callable[[int], Any], work: Work, count: int, workers: int = WORKERS) -> harness.Contender:
+    """Microseconds for each item, on a new pool that has been warmed up."""
+
+    def contender() -> float:
+        with make_pool(workers) as pool:
+            work(pool, max(count // 20, 1))
+            gc.collect()
+            began = time.perf_counter()
+            results = work(pool, count)
+            elapsed = time.perf_counter() - began
+        harness.check(results == list(range(count)), "a pool lost or changed a result")
+        return elapsed / count * 1e6
+
+    return contender
+
+
+def both(work: Work, count: int) -> dict[str, harness.Contender]:
+    return {name: timed(kind, work, count) for name, kind in POOLS.items()}
+
+
+def submit_all(pool: ThreadPoolExecutor, count: int) -> list[int]:
+    return [future.result() for future in [pool.submit(same, index) for index in range(count)]]
+
+
+def fastthreadpool_submit(count: int) -> float:
+    """It has no futures, and its results are whole only after shutdown, so that is timed too."""
+    pool = importlib.import_module("fastthreadpool").Pool(WORKERS)
+    gc.collect()
+    began = time.perf_counter()
+    for index in range(count):
+        pool.submit(same, index)
+    pool.shutdown()
+    results = list(pool.done)
+    elapsed = time.perf_counter() - began
+    harness.check(sorted(results) == list(range(count)), "fastthreadpool lost a result")
+    return elapsed / count * 1e6
+
+
+def race_submit(report: harness.Report, count: int) -> None:
+    contenders = both(submit_all, count)
+    contenders[THREADPOOL] = timed(
+        ThreadPool, lambda pool, n: [r.get() for r in [pool.apply_async(same, (i,)) for i in range(n)]], count
+    )
+    if harness.installed("fastthreadpool"):
+        contenders["fastthreadpool"] = functools.partial(fastthreadpool_submit, count)
+    cell = report.race("submit, then read every result", "us/task", contenders)
+    report.expect(cell, OURS, 25)
+    report.expect(cell, OURS, 1, "fastthreadpool")
+
+    cell = report.race(
+        "submit, at other sizes",
+        "us/task",
+        {
+            f"{tasks:,} tasks, {workers} workers": timed(fastpool.Pool, submit_all, tasks, workers)
+            for tasks, workers in [(count, 4), (10 * count, 4), (count, 2), (count, 16), (count, 64)]
+        },
+    )
+
+
+def race_map(report: harness.Report, count: int) -> None:
+    contenders = both(lambda pool, n: list(pool.map(same, range(n))), count)
+    contenders[THREADPOOL] = timed(ThreadPool, lambda pool, n: pool.map(same, range(n)), count)
+    contenders["plain loop"] = timed(contextlib.nullcontext, lambda _, n: [same(i) for i in range(n)], count)
+    cell = report.race("map", "us/item", contenders)
+    report.expect(cell, OURS, 80)
+    report.expect(cell, OURS, round(1 / 1.5, 3), THREADPOOL)
+
+
+def race_round_trips(report: harness.Report, count: int) -> None:
+    def one_at_a_time(timeout: float | None, pool: ThreadPoolExecutor, n: int) -> list[int]:
+        return [pool.submit(same, index).result(timeout) for index in range(n)]
+
+    for timeout, name in [(None, "submit(f).result()"), (60, "submit(f).result(timeout)")]:
+        work = functools.partial(one_at_a_time, timeout)
+        report.expect(report.race(name, "us/task", both(work, count)), OURS, 3)
+
+
+def awaiting(loop: str, coroutines: int, pool: ThreadPoolExecutor, count: int) -> list[int]:
+    results = [-1] * count
+
+    async def one(call: Callable[..., Awaitable[int]], first: int) -> None:
+        for index in range(first, count, coroutines):
+            results[index] = await call(same, index)
+
+    async def main() -> None:
+        standard = functools.partial(asyncio.get_running_loop().run_in_executor, pool)
+        call = pool.run if isinstance(pool, fastpool.Pool) else standard
+        await asyncio.gather(*(one(call, first) for first in range(coroutines)))
+
+    peers.run(loop, main)
+    return results
+
+
+def race_asyncio(report: harness.Report, count: int) -> None:
+    for loop in filter(harness.installed, ["asyncio", peers.USUAL_LOOP]):
+        for coroutines, goal in [(100, 4), (1, 1.5)]:
+            work = functools.partial(awaiting, loop, coroutines)
+            name = f"await, {loop}, {coroutines} coroutine{'s' * (coroutines > 1)}"
+            report.expect(report.race(name, "us/task", both(work, count)), OURS, goal)
+
+
+def bytes_per_queued_task(kind: type[ThreadPoolExecutor], count: int) -> float:
+    gate = threading.Event()
+    with kind(1) as pool:
+        pool.submit(gate.wait)
+        tracemalloc.start()
+        futures = [pool.submit(same, index) for index in range(count)]
+        used, _ = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        gate.set()
+    harness.check([f.result() for f in futures] == list(range(count)), "a pool lost a result")
+    return used / count
+
+
+def buffered_map_peak(count: int) -> float:
+    with fastpool.Pool(WORKERS) as pool:
+        tracemalloc.start()
+        total = sum(itertools.islice(pool.map(same, itertools.count(), buffersize=64), count))
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+    harness.check(total == sum(range(count)), "map lost a result")
+    return peak / 1024
+
+
+def race_memory(report: harness.Report, count: int) -> None:
+    cell = report.race(
+        "memory, with the argument and the list",
+        "bytes/task",
+        {name: functools.partial(bytes_per_queued_task, kind, count // 5) for name, kind in POOLS.items()},
+    )
+    if cell.samples:
+        report.target("bytes per queued task", cell.median(OURS), 250, at_most=True)
+    report.race(
+        "map with buffersize=64, peak memory",
+        "KiB",
+        {f"{n:,} items": functools.partial(buffered_map_peak, n) for n in (count // 5, 2 * count)},
+    )
+
+
+def race_semaphore(report: harness.Report, count: int) -> None:
+    def pairs(semaphore: threading.Semaphore | fastpool.Semaphore) -> float:
+        began = time.perf_counter()
+        for _ in itertools.repeat(None, count):
+            semaphore.acquire()
+            semaphore.release()
+        elapsed = time.perf_counter() - began
+        harness.check(semaphore.acquire(False) and not semaphore.acquire(False), "the count drifted")
+        return elapsed / count * 1e6
+
+    contenders = {
+        "threading": lambda: pairs(threading.Semaphore()),
+        OURS: lambda: pairs(fastpool.Semaphore()),
+    }
+    report.expect(report.race("Semaphore, acquire and release", "us/pair", contenders), OURS, 20)
+
+
+def race_numpy(report: harness.Report, size: int) -> None:
+    import numpy
+
+    source = numpy.linspace(0, 1000, size)
+    expected, out = numpy.sin(source), numpy.empty(size)
+
+    def part(start: int, stop: int) -> None:
+        numpy.sin(source[start:stop], out=out[start:stop])
+
+    def fill(spread: Callable[[], None]) -> float:
+        out.fill(0)
+        began = time.perf_counter()
+        spread()
+        elapsed = time.perf_counter() - began
+        harness.check(out.tobytes() == expected.tobytes(), "parallel_for missed a range")
+        return elapsed * 1e3
+
+    with fastpool.Pool(WORKERS) as pool:
+        contenders = {
+            "one thread": lambda: fill(lambda: part(0, size)),
+            OURS: lambda: fill(lambda: pool.parallel_for(part, size)),
+        }
+        report.expect(report.race("parallel_for, numpy.sin", "ms", contenders), OURS, 1.8)
+
+
+def race_pure_python(report: harness.Report, count: int) -> None:
+    def crunch(value: int) -> int:
+        total = 0
+        for index in range(50_000):
+            total += index % 7
+        return value + total - 149_997
+
+    contenders = {
+        "one thread": timed(contextlib.nullcontext, lambda _, n: [crunch(i) for i in range(n)], count),
+        **both(lambda pool, n: list(pool.map(crunch, range(n))), count),
+    }
+    cell = report.race("pure Python tasks", "us/task", contenders)
+    if not harness.gil_enabled():
+        report.expect(cell, OURS, 1.8)
+
+
+def main() -> None:
+    options = harness.parser(__doc__).parse_args()
+    report = harness.Report("pool" if harness.gil_enabled() else "pool-free-threaded", options)
+    count = 1000 if options.quick else 100_000
+    race_submit(report, count)
+    race_map(report, count)
+    race_round_trips(report, count // 5)
+    race_asyncio(report, count // 5)
+    race_memory(report, count)
+    race_semaphore(report, 5 * count)
+    if harness.installed("numpy"):
+        race_numpy(report, 200 * count)
+    race_pure_python(report, count // 400)
+    chart.draw(report.finish())
+
+
+if __name__ == "__main__":
+    cli.run(main)

@@ -1,0 +1,121 @@
+"""Both ends of running a server for a benchmark.
+
+A server prints ``Serving on ADDRESS`` when it is ready. With BENCH_CONTROLLED set, it also answers
+each line of input with the CPU time that it has used, and exits when its input ends. That needs
+neither /proc nor signals, and leaves no server behind a benchmark that was killed.
+"""
+
+import contextlib
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Self
+
+import cli
+
+ANY_PORT = ("--addr", "127.0.0.1:0")
+
+
+def announce(where: cli.Address, what: str) -> None:
+    print(f"Serving on {cli.spell(where)} ({what})", flush=True)
+    if os.environ.get("BENCH_CONTROLLED"):
+        threading.Thread(target=_obey, daemon=True).start()
+
+
+def _obey() -> None:
+    while os.read(0, 1):
+        print(time.process_time(), flush=True)
+    os._exit(0)
+
+
+def python(script: Path, *arguments: object) -> list[str]:
+    return [sys.executable, str(script), *map(str, arguments)]
+
+
+class Child:
+    """A server that follows the protocol above."""
+
+    def __init__(self, command: Sequence[str]) -> None:
+        self.process = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            bufsize=0,
+            env={**os.environ, "BENCH_CONTROLLED": "1"},
+        )
+        line = self._read_line()
+        if not line.startswith("Serving on "):
+            self.stop()
+            raise cli.Failure(f"this server did not start: {' '.join(command)}")
+        self.address = cli.address(line.split()[2])
+
+    def _read_line(self) -> str:
+        assert self.process.stdout
+        return bytes(self.process.stdout.readline()).decode()
+
+    @property
+    def port(self) -> int:
+        return int(self.address[1])
+
+    def cpu_seconds(self) -> float:
+        assert self.process.stdin
+        self.process.stdin.write(b"\n")
+        return float(self._read_line())
+
+    def stop(self) -> None:
+        with self.process:
+            self.process.kill()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def program(name: str, package: str) -> str:
+    path = shutil.which(name) or shutil.which(name, path="/usr/sbin")
+    if path is None:
+        raise cli.Failure(f"{name} is not installed; on Debian it is in the package {package}")
+    return path
+
+
+@contextlib.contextmanager
+def foreign(command: Sequence[str], port: int) -> Iterator[None]:
+    """Runs somebody else's server, which is ready when it accepts on ``port``."""
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        try:
+            deadline = time.monotonic() + 20
+            while not accepts(port):
+                if process.poll() is not None or time.monotonic() > deadline:
+                    raise cli.Failure(f"this server did not start: {' '.join(command)}")
+                time.sleep(0.02)
+            yield
+        finally:
+            process.kill()
+
+
+def accepts(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def allow_descriptors(count: int) -> None:
+    """Raises this process's limit, and so its children's, as far as is needed and allowed."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < count:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (count if hard < 0 else min(count, hard), hard))
