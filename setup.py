@@ -28,8 +28,6 @@ DIRECTIVES = {
     "binding": False,
     "embedsignature": True,
     "embedsignature.format": "clinic",
-    # For `make coverage`.
-    "linetrace": bool(os.environ.get("FASTPOOL_LINETRACE")),
 }
 
 MACROS = WINDOWS_MACROS.copy() if os.name == "nt" else []
@@ -59,7 +57,11 @@ def translate(build_dir: str) -> list[Extension]:
         for source in find("fastpool", "*.pyx")
     ]
     translated: list[Extension] = cythonize(  # type: ignore[no-untyped-call]
-        extensions, build_dir=build_dir, compiler_directives=DIRECTIVES, quiet=True
+        extensions,
+        build_dir=build_dir,
+        compiler_directives=DIRECTIVES,
+        quiet=True,
+        emit_linenums=bool(os.environ.get("FASTPOOL_LINE_NUMBERS")),  # for `make coverage`
     )
     return translated
 
@@ -94,6 +96,6 @@ if __name__ == "__main__":
     }
     setup(
         libraries=[("fastpool_core", core)],
-        ext_modules=translate(os.environ.get("FASTPOOL_LINETRACE") or "build/cython"),
+        ext_modules=translate("build/cython"),
         cmdclass={"build_clib": BuildLibrary, "build_ext": BuildExtensions},
     )

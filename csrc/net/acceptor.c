@@ -64,6 +64,7 @@ static void see_out(fp_engine *engine) {
 }
 
 int fp_acceptor_run(fp_engine *engine) {
+    fp_add(&engine->arrivals, 1);
     while (!fp_load(&engine->stopping)) {
         int error = accept_some(engine, BURST);
         bool full = is_full(engine);

@@ -55,6 +55,12 @@ bool fp_engine_start(fp_engine *engine) {
     return starting;
 }
 
+void fp_engine_await_threads(fp_engine *engine) {
+    fp_time deadline = fp_now() + 5 * FP_SECOND; /* in case one died on its way */
+    while ((size_t)fp_load(&engine->arrivals) <= engine->config.workers && fp_now() < deadline)
+        fp_sleep(100 * FP_MICROSECOND);
+}
+
 void fp_engine_leave(fp_engine *engine) {
     fp_lock(&engine->registry);
     if (!fp_load(&engine->forked) && !--engine->threads)

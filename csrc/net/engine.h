@@ -90,6 +90,7 @@ struct fp_engine {
     fp_worker *workers;
     fp_atomic64 accepted, deadline;
     fp_atomic load, stopping, forked;
+    fp_atomic arrivals; /* calls of fp_worker_run and fp_acceptor_run */
 
     /* Held while a descriptor is opened or closed, so that a fork finds each one in a list. */
     fp_mutex registry;
@@ -109,6 +110,8 @@ void fp_engine_destroy(fp_engine *engine);
 /* Promises one thread for each worker, and one for the acceptor if there is a listener.
  * Returns false, and expects none, if the engine was stopped first. */
 bool fp_engine_start(fp_engine *engine);
+/* Returns once they are all in their loops, and so need nothing more from the host. */
+void fp_engine_await_threads(fp_engine *engine);
 /* Each of those threads calls this last. The final one closes the pollers. */
 void fp_engine_leave(fp_engine *engine);
 /* Any thread, any number of times. Connections still open at the earliest deadline are aborted. */

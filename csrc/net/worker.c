@@ -216,6 +216,7 @@ bool fp_worker_turn(fp_worker *worker, fp_time until) {
 }
 
 bool fp_worker_run(fp_worker *worker, fp_time until) {
+    fp_add(&worker->engine->arrivals, 1);
     do {
         if (fp_worker_turn(worker, until))
             return true;

@@ -29,7 +29,10 @@ def draw(saved: Path, only: list[str] | None = None) -> None:
             if who != cell["baseline"] and (only is None or who in only)
         )
     )
-    rows = [[who for who in names if who in cell["contenders"] and who != cell["baseline"]] for cell in cells]
+    rows = [
+        [who for who in names if who in cell["contenders"] and who != cell["baseline"]]
+        for cell in cells
+    ]
     starts = numpy.cumsum([0] + [len(row) + 1.2 for row in rows])
     figure = Figure(figsize=(9, 1.6 + 0.17 * starts[-1]), layout="constrained")
     axes = figure.subplots()
@@ -41,8 +44,14 @@ def draw(saved: Path, only: list[str] | None = None) -> None:
             bars = axes.barh(start + offset, ratio, height=0.9, color=colour)
             axes.bar_label(bars, [f"{ratio:.2f}  {who}"], padding=3, fontsize=7.5)
     baselines = {cell["baseline"] for cell in cells}
-    labels = [cell["name"] + (f"\nto {cell['baseline']}" if len(baselines) > 1 else "") for cell in cells]
-    axes.set_yticks([start + (len(row) - 1) / 2 for row, start in zip(rows, starts, strict=False)], labels, fontsize=8)
+    labels = [
+        cell["name"] + (f"\nto {cell['baseline']}" if len(baselines) > 1 else "") for cell in cells
+    ]
+    axes.set_yticks(
+        [start + (len(row) - 1) / 2 for row, start in zip(rows, starts, strict=False)],
+        labels,
+        fontsize=8,
+    )
     axes.invert_yaxis()
     axes.axvline(1, color="black", linewidth=0.8)
     top = max(ratios, default=1)
@@ -50,7 +59,9 @@ def draw(saved: Path, only: list[str] | None = None) -> None:
         axes.set_xscale("log")
     axes.set_xlim(right=top * (8 if top > 12 else 1.35))
     axes.margins(y=0.01)
-    axes.set_xlabel(f"ratio to {baselines.pop() if len(baselines) == 1 else 'the baseline'} (more is better)")
+    axes.set_xlabel(
+        f"ratio to {baselines.pop() if len(baselines) == 1 else 'the baseline'} (more is better)"
+    )
     axes.spines[["top", "right"]].set_visible(False)
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "fastpool"}):
         figure.savefig(saved.with_suffix(".svg"), metadata={"Date": None, "Creator": None})

@@ -70,11 +70,15 @@ def judge(report: harness.Report, loop: str) -> None:
     cells = report.cells
     for who, goal in [(NATIVE, 1.3), (PYTHON, 1.2)]:
         ratios = [cell.ratio(who) for cell in cells]
-        report.target(f"{who} / {loop} protocol, geometric mean", statistics.geometric_mean(ratios), goal)
+        report.target(
+            f"{who} / {loop} protocol, geometric mean", statistics.geometric_mean(ratios), goal
+        )
         report.target(f"{who} / {loop} protocol, worst cell", min(ratios), 0.95)
     if cells[0].has(PLAIN_C):
         ratios = [cell.ratio(NATIVE, PLAIN_C) for cell in cells]
-        report.target(f"{NATIVE} / {PLAIN_C}, geometric mean", statistics.geometric_mean(ratios), 0.95)
+        report.target(
+            f"{NATIVE} / {PLAIN_C}, geometric mean", statistics.geometric_mean(ratios), 0.95
+        )
     for cell in cells:
         if cell.name == "1000 B, 5 connections":
             report.expect(cell, NATIVE, 1.4)
@@ -103,19 +107,26 @@ def main() -> None:
         usual |= everything_else(loop)
     with contextlib.ExitStack() as stack:
         commands = {
-            who: echo_server(*flags, *["--ssl"] * options.ssl) for who, flags in (usual | extra).items()
+            who: echo_server(*flags, *["--ssl"] * options.ssl)
+            for who, flags in (usual | extra).items()
         }
         if not options.ssl:
             commands |= build_plain_c(stack.enter_context(tempfile.TemporaryDirectory()))
-        servers = {who: stack.enter_context(processes.Child(line)) for who, line in commands.items()}
-        print(f"{len(MESSAGES) * len(CONNECTIONS)} cells; fastpool's buffer is 256 KiB unless stated.")
+        servers = {
+            who: stack.enter_context(processes.Child(line)) for who, line in commands.items()
+        }
+        print(
+            f"{len(MESSAGES) * len(CONNECTIONS)} cells; fastpool's buffer is 256 KiB unless stated."
+        )
         for label, size in MESSAGES.items():
             for connections in CONNECTIONS:
                 report.race(
                     f"{label}, {connections} connection{'s' * (connections > 1)}",
                     "messages/s",
                     {
-                        who: functools.partial(sample, server, size, connections, options.duration, options.ssl)
+                        who: functools.partial(
+                            sample, server, size, connections, options.duration, options.ssl
+                        )
                         for who, server in servers.items()
                         if who not in extra or options.full or connections == 5
                     },

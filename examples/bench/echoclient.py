@@ -128,7 +128,9 @@ def drive_tls(plan: Plan, seed: int, count: int, start_at: float) -> Outcome:
     buffer = bytearray(BLOCKING_LIMIT + 1)
     view = memoryview(buffer)
     with contextlib.ExitStack() as stack:
-        sockets = [stack.enter_context(context.wrap_socket(connect(plan.address))) for _ in range(count)]
+        sockets = [
+            stack.enter_context(context.wrap_socket(connect(plan.address))) for _ in range(count)
+        ]
         time.sleep(max(start_at - time.time(), 0))
         began = now = time.time()
         done = 0

@@ -23,7 +23,11 @@ def parse_arguments() -> argparse.Namespace:
     parser = cli.Parser(__doc__)
     parser.add_address()
     add = parser.add_argument
-    add("--threads", type=cli.positive, help=f"workers (one per CPU); with --pool, connections at once ({POOL_THREADS})")
+    add(
+        "--threads",
+        type=cli.positive,
+        help=f"workers (one per CPU); with --pool, connections at once ({POOL_THREADS})",
+    )
     add("--bufsize", type=cli.positive, default=262144, help="bytes per read (%(default)s)")
     add("--handler", choices=["native", "python"], help="(native)")
     add("--print", action="store_true", help="print each connection")
@@ -31,7 +35,9 @@ def parse_arguments() -> argparse.Namespace:
     engine = parser.add_mutually_exclusive_group().add_argument
     engine("--pool", action="store_true", help="a pool task per connection, by serve_socket")
     for name in peers.LOOPS:
-        engine(f"--{name}", dest="loop", action="store_const", const=name, help="serve with this peer")
+        engine(
+            f"--{name}", dest="loop", action="store_const", const=name, help="serve with this peer"
+        )
     add("--plain", action="store_true", help="with --pool: a Python recvmsg_into and sendall loop")
     style = parser.add_mutually_exclusive_group().add_argument
     style("--streams", action="store_true", help="with a peer: streams, in place of sockets")
@@ -44,7 +50,10 @@ def parse_arguments() -> argparse.Namespace:
         (options.plain and not options.pool, "--plain needs --pool"),
         (options.buffered and not options.proto, "--buffered needs --proto"),
         (transports and not options.loop, "--streams and --proto need a peer, such as --uvloop"),
-        (options.loop == "aiofastnet" and not transports, "--aiofastnet needs --proto or --streams"),
+        (
+            options.loop == "aiofastnet" and not transports,
+            "--aiofastnet needs --proto or --streams",
+        ),
         (options.loop and options.threads, "--threads does not apply to a peer"),
         (options.handler and (options.loop or options.plain), "--handler does not apply here"),
         (options.ssl and options.pool, "--ssl does not work with --pool"),
@@ -114,7 +123,9 @@ def serve_with_pool(options: argparse.Namespace, listener: socket.socket) -> Non
         peers.Peer.log("Connection closed")
 
     listener.settimeout(0.2)  # on Windows, Ctrl-C does not interrupt accept()
-    processes.announce(listener.getsockname(), f"fastpool, a task per connection, {threads} threads")
+    processes.announce(
+        listener.getsockname(), f"fastpool, a task per connection, {threads} threads"
+    )
     warned = False
     while True:
         try:
@@ -125,7 +136,11 @@ def serve_with_pool(options: argparse.Namespace, listener: socket.socket) -> Non
         stats = pool.stats()
         waiting = stats.running + stats.pending >= threads
         if waiting and not warned:
-            print(f"All {threads} threads are busy, so a connection has to wait; raise --threads", file=sys.stderr, flush=True)
+            print(
+                f"All {threads} threads are busy, so a connection has to wait; raise --threads",
+                file=sys.stderr,
+                flush=True,
+            )
         warned = waiting
         pool.spawn(serve, client)
 

@@ -24,7 +24,16 @@ import cli
 import fastpool
 
 FORMAT = 1  # of the saved JSON
-PACKAGES = ["uvloop", "winloop", "rloop", "aiofastnet", "fastthreadpool", "numpy", "asyncpg", "psycopg"]
+PACKAGES = [
+    "uvloop",
+    "winloop",
+    "rloop",
+    "aiofastnet",
+    "fastthreadpool",
+    "numpy",
+    "asyncpg",
+    "psycopg",
+]
 
 
 class Sample(NamedTuple):
@@ -83,7 +92,9 @@ def parser(description: str | None, duration: float | None = None) -> cli.Parser
     result.add_argument("--output", type=Path, default="results", help="a folder (%(default)s)")
     result.add_argument("--only", default="", help="run only the cells whose names hold this text")
     if duration is None:
-        result.add_argument("--quick", action="store_true", help="tiny sizes: only shows that it runs")
+        result.add_argument(
+            "--quick", action="store_true", help="tiny sizes: only shows that it runs"
+        )
     else:
         result.add_argument(
             "--duration", type=cli.seconds, default=duration, help="of each run (%(default)s s)"

@@ -98,7 +98,9 @@ async def serve_protocol(
         where = server.sockets[0].getsockname()
     else:
         where = listener.getsockname()
-        server = await loop.create_server(factory, sock=listener, ssl=context, backlog=socket.SOMAXCONN)
+        server = await loop.create_server(
+            factory, sock=listener, ssl=context, backlog=socket.SOMAXCONN
+        )
     processes.announce(where, what)
     try:
         await asyncio.Event().wait()

@@ -31,7 +31,9 @@ def same(value: int) -> int:
     return value
 
 
-def timed(make_pool: Callable[[int], Any], work: Work, count: int, workers: int = WORKERS) -> harness.Contender:
+def timed(
+    make_pool: Callable[[int], Any], work: Work, count: int, workers: int = WORKERS
+) -> harness.Contender:
     """Microseconds for each item, on a new pool that has been warmed up."""
 
     def contender() -> float:
@@ -72,7 +74,9 @@ def fastthreadpool_submit(count: int) -> float:
 def race_submit(report: harness.Report, count: int) -> None:
     contenders = both(submit_all, count)
     contenders[THREADPOOL] = timed(
-        ThreadPool, lambda pool, n: [r.get() for r in [pool.apply_async(same, (i,)) for i in range(n)]], count
+        ThreadPool,
+        lambda pool, n: [r.get() for r in [pool.apply_async(same, (i,)) for i in range(n)]],
+        count,
     )
     if harness.installed("fastthreadpool"):
         contenders["fastthreadpool"] = functools.partial(fastthreadpool_submit, count)
@@ -85,7 +89,13 @@ def race_submit(report: harness.Report, count: int) -> None:
         "us/task",
         {
             f"{tasks:,} tasks, {workers} workers": timed(fastpool.Pool, submit_all, tasks, workers)
-            for tasks, workers in [(count, 4), (10 * count, 4), (count, 2), (count, 16), (count, 64)]
+            for tasks, workers in [
+                (count, 4),
+                (10 * count, 4),
+                (count, 2),
+                (count, 16),
+                (count, 64),
+            ]
         },
     )
 
@@ -93,7 +103,9 @@ def race_submit(report: harness.Report, count: int) -> None:
 def race_map(report: harness.Report, count: int) -> None:
     contenders = both(lambda pool, n: list(pool.map(same, range(n))), count)
     contenders[THREADPOOL] = timed(ThreadPool, lambda pool, n: pool.map(same, range(n)), count)
-    contenders["plain loop"] = timed(contextlib.nullcontext, lambda _, n: [same(i) for i in range(n)], count)
+    contenders["plain loop"] = timed(
+        contextlib.nullcontext, lambda _, n: [same(i) for i in range(n)], count
+    )
     cell = report.race("map", "us/item", contenders)
     report.expect(cell, OURS, 80)
     report.expect(cell, OURS, round(1 / 1.5, 3), THREADPOOL)
@@ -159,7 +171,10 @@ def race_memory(report: harness.Report, count: int) -> None:
     cell = report.race(
         "memory, with the argument and the list",
         "bytes/task",
-        {name: functools.partial(bytes_per_queued_task, kind, count // 5) for name, kind in POOLS.items()},
+        {
+            name: functools.partial(bytes_per_queued_task, kind, count // 5)
+            for name, kind in POOLS.items()
+        },
     )
     if cell.samples:
         report.target("bytes per queued task", cell.median(OURS), 250, at_most=True)
@@ -177,7 +192,9 @@ def race_semaphore(report: harness.Report, count: int) -> None:
             semaphore.acquire()
             semaphore.release()
         elapsed = time.perf_counter() - began
-        harness.check(semaphore.acquire(False) and not semaphore.acquire(False), "the count drifted")
+        harness.check(
+            semaphore.acquire(False) and not semaphore.acquire(False), "the count drifted"
+        )
         return elapsed / count * 1e6
 
     contenders = {
@@ -220,7 +237,9 @@ def race_pure_python(report: harness.Report, count: int) -> None:
         return value + total - 149_997
 
     contenders = {
-        "one thread": timed(contextlib.nullcontext, lambda _, n: [crunch(i) for i in range(n)], count),
+        "one thread": timed(
+            contextlib.nullcontext, lambda _, n: [crunch(i) for i in range(n)], count
+        ),
         **both(lambda pool, n: list(pool.map(crunch, range(n))), count),
     }
     cell = report.race("pure Python tasks", "us/task", contenders)

@@ -8,8 +8,25 @@ import processes
 
 def run(port: int, test: str, clients: int, pipeline: int, requests: int, *more: str) -> float:
     """Requests per second."""
-    command = [processes.program("redis-benchmark", "redis-tools"), "-h", "127.0.0.1", "-p", str(port)]
-    command += ["-t", test, "-c", str(clients), "-P", str(pipeline), "-n", str(requests), "--csv", *more]
+    command = [
+        processes.program("redis-benchmark", "redis-tools"),
+        "-h",
+        "127.0.0.1",
+        "-p",
+        str(port),
+    ]
+    command += [
+        "-t",
+        test,
+        "-c",
+        str(clients),
+        "-P",
+        str(pipeline),
+        "-n",
+        str(requests),
+        "--csv",
+        *more,
+    ]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     if done.returncode:
         raise cli.Failure(f"redis-benchmark failed: {done.stderr.strip()}")

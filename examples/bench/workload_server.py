@@ -121,10 +121,20 @@ def main() -> None:
             processes.announce(server.address, "fastpool")
             server.serve_forever()
     elif options.workload == "streams":
-        peers.run(options.loop, functools.partial(peers.serve_streams, peers.listen(options.addr), stream_lines, options.loop))
+        peers.run(
+            options.loop,
+            functools.partial(
+                peers.serve_streams, peers.listen(options.addr), stream_lines, options.loop
+            ),
+        )
     else:
         protocol = PROTOCOLS[options.workload]
-        peers.run(options.loop, functools.partial(peers.serve_protocol, peers.listen(options.addr), protocol, options.loop))
+        peers.run(
+            options.loop,
+            functools.partial(
+                peers.serve_protocol, peers.listen(options.addr), protocol, options.loop
+            ),
+        )
 
 
 if __name__ == "__main__":

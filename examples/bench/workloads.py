@@ -20,7 +20,6 @@ import harness
 import processes
 import redis_load
 
-
 OURS = "fastpool"
 
 
@@ -42,7 +41,9 @@ def race_echoes(
             return compare.sample(server, size, connections, report.options.duration, tls)
 
     return report.race(
-        name, "messages/s", {who: functools.partial(contender, line) for who, line in commands.items()}
+        name,
+        "messages/s",
+        {who: functools.partial(contender, line) for who, line in commands.items()},
     )
 
 
@@ -69,12 +70,17 @@ def race_lines(report: harness.Report, loop: str) -> None:
         OURS: workload("lines"),
     }
     with contextlib.ExitStack() as stack:
-        servers = {who: stack.enter_context(processes.Child(line)) for who, line in commands.items()}
+        servers = {
+            who: stack.enter_context(processes.Child(line)) for who, line in commands.items()
+        }
         duration = report.options.duration
         cell = report.race(
             name,
             "lines/s",
-            {who: redis_load.Paced(server.port, "ping_inline", 20, 64, duration) for who, server in servers.items()},
+            {
+                who: redis_load.Paced(server.port, "ping_inline", 20, 64, duration)
+                for who, server in servers.items()
+            },
         )
         for server in servers.values():
             check_lines(server)
@@ -126,7 +132,9 @@ def race_idle(report: harness.Report, loop: str) -> None:
         },
     )
     for who in (compare.NATIVE, compare.PYTHON):
-        report.target(f"bytes for each idle connection, {who}", cell.median(who), 1024, at_most=True)
+        report.target(
+            f"bytes for each idle connection, {who}", cell.median(who), 1024, at_most=True
+        )
 
     with (
         processes.Child(compare.echo_server()) as alone,
@@ -150,8 +158,12 @@ def race_idle(report: harness.Report, loop: str) -> None:
 
 def main() -> None:
     parser = harness.parser(__doc__, duration=1.0)
-    parser.add_argument("--idle", type=cli.positive, default=10_000, help="idle connections (%(default)s)")
-    report = harness.Report("workloads" if harness.gil_enabled() else "workloads-free-threaded", parser.parse_args())
+    parser.add_argument(
+        "--idle", type=cli.positive, default=10_000, help="idle connections (%(default)s)"
+    )
+    report = harness.Report(
+        "workloads" if harness.gil_enabled() else "workloads-free-threaded", parser.parse_args()
+    )
     loop = compare.baseline_loop()
 
     race_lines(report, loop)
@@ -169,9 +181,14 @@ def main() -> None:
             compare.PYTHON: compare.echo_server("--ssl", "--handler", "python"),
         }
         for label in ("1000 B", "64 KiB"):
-            cell = race_echoes(report, f"TLS echo, {label}", commands, compare.MESSAGES[label], 5, True)
+            cell = race_echoes(
+                report, f"TLS echo, {label}", commands, compare.MESSAGES[label], 5, True
+            )
             report.expect(cell, OURS, 1)
-    commands = {"1 worker": workload("python", "--threads", 1), "2 workers": workload("python", "--threads", 2)}
+    commands = {
+        "1 worker": workload("python", "--threads", 1),
+        "2 workers": workload("python", "--threads", 2),
+    }
     cell = race_echoes(report, "a CPU-heavy Python handler", commands, 1000, 4)
     if not harness.gil_enabled():
         report.expect(cell, "2 workers", 1.6)

@@ -109,10 +109,6 @@ cdef class Channel:
             self.abort()
             raise
 
-    @property
-    def closed(self):
-        return fp_load(&self.closing) != 0
-
     cdef int enter(self) except -1:
         fp_add(&self.users, 1)
         if fp_load(&self.closing):

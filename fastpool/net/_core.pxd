@@ -130,6 +130,7 @@ cdef extern from "net/conn.h" nogil:
                          fp_engine **engine)
     void fp_engine_destroy(fp_engine *engine)
     bint fp_engine_start(fp_engine *engine)
+    void fp_engine_await_threads(fp_engine *engine)
     void fp_engine_leave(fp_engine *engine)
     void fp_engine_stop(fp_engine *engine, fp_time deadline)
     int fp_engine_adopt(fp_engine *engine, fp_socket socket)

@@ -103,6 +103,10 @@ cdef class Engine:
         with nogil:
             self.started = core.fp_engine_start(self.engine)
 
+    def await_threads(self):
+        with nogil:
+            core.fp_engine_await_threads(self.engine)
+
     def stop(self, timeout):
         cdef fp_time deadline = deadline_after(timeout)
         if self.holder == <unsigned long>PyThread_get_thread_ident():  # a finalizer, mid-fork

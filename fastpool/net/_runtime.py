@@ -52,6 +52,8 @@ class Runtime(Engine):
             raise
         finally:
             gate.set()
+        if self.started:  # so that a native handler serves even if the caller now keeps the GIL
+            self.await_threads()
 
     def _enter(self, gate: threading.Event, body: Callable[[], None]) -> None:
         gate.wait()

@@ -1,9 +1,9 @@
 """map for a pool whose ``submit`` is overridden, which must then see every item."""
 
 import itertools
-import queue
 import time
 import weakref
+from _queue import Empty, SimpleQueue  # gevent replaces queue.SimpleQueue with one for greenlets
 from collections import OrderedDict
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Executor, Future
@@ -24,7 +24,7 @@ def map_by_submit(
     source = zip(*iterables, strict=False)
     pool_ref = weakref.ref(pool)
     unread: OrderedDict[Future[T], None] = OrderedDict()
-    completed: queue.SimpleQueue[Future[T]] = queue.SimpleQueue()
+    completed: SimpleQueue[Future[T]] = SimpleQueue()
 
     def feed(count: int | None) -> None:
         if (owner := pool_ref()) is not None:
@@ -38,7 +38,7 @@ def map_by_submit(
         left = None if deadline is None else max(deadline - time.monotonic(), 0)
         try:
             future = next(iter(unread)) if ordered else completed.get(timeout=left)
-        except queue.Empty:
+        except Empty:
             raise TimeoutError from None
         result = future.result(left)
         del unread[future]

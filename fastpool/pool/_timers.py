@@ -10,9 +10,9 @@ import heapq
 import itertools
 import math
 import numbers
-import queue
 import threading
 import time
+from _queue import Empty, SimpleQueue  # gevent replaces queue.SimpleQueue with one for greenlets
 from collections.abc import Callable
 from typing import Any
 
@@ -46,7 +46,7 @@ class Timers:
 
     def after_fork(self) -> None:
         # Both are reentrant, as a finalizer or a signal handler needs.
-        self._inbox: queue.SimpleQueue[Entry | None] = queue.SimpleQueue()
+        self._inbox: SimpleQueue[Entry | None] = SimpleQueue()
         self._lock = threading.RLock()
         self._owner: object | None = None  # stands for the one thread that may read the inbox
         self.thread: threading.Thread | None = None
@@ -109,7 +109,7 @@ class Timers:
             while entry is not None:
                 heapq.heappush(heap, entry)
                 entry = None if self._inbox.empty() else self._inbox.get()
-        except queue.Empty:
+        except Empty:
             return False
         return True
 

@@ -1,0 +1,59 @@
+# Every target sets up what it needs, in .venv/ and build/.
+PYTHON ?= python3
+RUN := .venv/bin/python
+SOURCES := setup.py $(shell find csrc fastpool -name '*.[ch]' -o -name '*.pyx' -o -name '*.pxd')
+BENCH := $(RUN) examples/bench
+
+.PHONY: bench bench-pool bench-workloads bench-services test test-pythons test-windows \
+	test-install lint sanitize fuzz soak coverage clean
+# Keeps the stamps that say which extras are installed.
+.SECONDARY:
+
+bench: .venv/built .venv/has-bench
+	$(BENCH)/compare.py $(ARGS)
+
+bench-pool: .venv/built .venv/has-bench
+	-$(RUN) -m pip install -q Cython setuptools wheel && \
+		$(RUN) -m pip install -q --no-build-isolation fastthreadpool==1.7.0
+	$(BENCH)/pool.py $(ARGS)
+
+bench-workloads: .venv/built .venv/has-bench
+	$(BENCH)/workloads.py $(ARGS)
+
+bench-services: .venv/built .venv/has-bench .venv/has-examples
+	for name in storage http_sql calls fanout; do $(BENCH)/$$name.py $(ARGS) || exit; done
+
+test: .venv/built .venv/has-test
+	$(RUN) -m pytest $(ARGS)
+
+test-pythons test-windows sanitize coverage: .venv/built .venv/has-test
+	tools/$(subst -,_,$@).sh $(ARGS)
+
+test-install: $(RUN)
+	tools/check_install.sh
+
+lint: .venv/has-lint .venv/has-test .venv/has-bench .venv/has-examples
+	tools/lint.sh
+
+fuzz:
+	tools/fuzz.sh $(ARGS)
+
+soak: .venv/built .venv/has-test
+	FASTPOOL_CHAOS=167 $(RUN) -m pytest -q tests/test_chaos.py
+	$(RUN) tests/soak.py $(ARGS)
+
+clean:
+	rm -rf .venv build dist *.egg-info
+	find fastpool -name '*.so' -delete
+
+$(RUN):
+	$(PYTHON) -m venv .venv
+
+.venv/built: $(SOURCES) pyproject.toml | $(RUN)
+	$(RUN) -m pip install -q -e .
+	touch $@
+
+.venv/has-%: pyproject.toml | $(RUN)
+	bash -c 'source tools/common.sh; extra $*' >$@.txt
+	$(RUN) -m pip install -q -r $@.txt
+	touch $@

@@ -1,0 +1,238 @@
+/* Drives parking, the workers, and cross-thread send and close from many threads, for the
+ * sanitizers to watch. */
+#include "os/sockapi.h"
+
+#include <pthread.h>
+
+#include "check.h"
+#include "net/conn.h"
+
+enum { THREADS = 6, WORKERS = 3, ROUNDS = 300, SLOTS = 8, RECORD = 8 };
+
+static void run_all(void *(*body)(void *), void *argument, pthread_t *threads, int count) {
+    for (int i = 0; i < count; i++)
+        CHECK(!pthread_create(&threads[i], NULL, body, argument));
+}
+
+static void join_all(pthread_t *threads, int count) {
+    for (int i = 0; i < count; i++)
+        CHECK(!pthread_join(threads[i], NULL));
+}
+
+/* Parking: a baton that is handed from waiter to waiter guards a plain counter. */
+
+typedef struct {
+    fp_link link;
+    fp_parker parker;
+} waiter;
+
+static struct {
+    fp_mutex lock;
+    fp_link waiters;
+    bool held;
+    int counter;
+} baton;
+
+static bool is_unparked(void *parker) { return fp_unparked(parker); }
+
+static bool take_baton(fp_spin *spin, int round) {
+    waiter self;
+    fp_lock(&baton.lock);
+    bool taken = !baton.held;
+    baton.held = true;
+    if (!taken) {
+        fp_parker_init(&self.parker);
+        fp_list_append(&baton.waiters, &self.link);
+        fp_unlock(&baton.lock);
+        bool woken = (round % 2 && fp_spin_until(spin, is_unparked, &self.parker)) ||
+                     fp_park(&self.parker, round % 3 ? FP_NEVER : fp_now() + 20 * FP_MICROSECOND);
+        fp_lock(&baton.lock);
+        taken = !fp_linked(&self.link);
+        CHECK(taken || !woken);
+        fp_unlink(&self.link);
+        fp_parker_destroy(&self.parker);
+    }
+    fp_unlock(&baton.lock);
+    return taken;
+}
+
+static void *pass_baton(void *unused) {
+    fp_spin spin = {0};
+    for (int round = 0; round < 10 * ROUNDS; round++) {
+        while (!take_baton(&spin, round))
+            continue;
+        baton.counter++;
+        fp_yield();
+        fp_lock(&baton.lock);
+        baton.held = !fp_list_empty(&baton.waiters);
+        if (baton.held)
+            fp_unpark(&FP_CONTAINER(fp_list_pop(&baton.waiters), waiter, link)->parker);
+        fp_unlock(&baton.lock);
+    }
+    return unused;
+}
+
+static void test_parking(void) {
+    pthread_t threads[THREADS];
+    fp_mutex_init(&baton.lock);
+    fp_link_init(&baton.waiters);
+    run_all(pass_baton, NULL, threads, THREADS);
+    join_all(threads, THREADS);
+    CHECK(baton.counter == THREADS * 10 * ROUNDS);
+}
+
+/* Workers: clients check their echoes while meddlers use every connection that they can find. */
+
+static struct {
+    fp_engine *engine;
+    struct sockaddr_in address;
+    fp_mutex lock;
+    fp_conn *slots[SLOTS];
+    fp_atomic opened, closed, next_worker, seeds, echoes, injections, stop;
+} server;
+
+static void no_host(fp_worker *worker) { (void)worker; }
+
+static void on_resume(fp_conn *conn) { CHECK(conn->established); }
+
+static void on_open(fp_conn *conn) {
+    int slot = fp_add(&server.opened, 1) % SLOTS;
+    fp_conn_retain(conn);
+    fp_lock(&server.lock);
+    fp_conn *old = server.slots[slot];
+    server.slots[slot] = conn;
+    fp_unlock(&server.lock);
+    if (old)
+        fp_conn_release(old);
+}
+
+static void on_closed(fp_conn *conn) { fp_add(&server.closed, conn->established); }
+
+static void *work(void *unused) {
+    CHECK(fp_worker_run(&server.engine->workers[fp_add(&server.next_worker, 1)], FP_NEVER));
+    fp_engine_leave(server.engine);
+    return unused;
+}
+
+static void *accept_all(void *unused) {
+    CHECK(!fp_acceptor_run(server.engine));
+    fp_engine_leave(server.engine);
+    return unused;
+}
+
+static void meddle_with(fp_conn *conn, int dice) {
+    if (dice == 0) {
+        fp_conn_close(conn);
+    } else if (dice == 1) {
+        fp_conn_abort(conn);
+    } else if (dice < 20) {
+        fp_conn_pause(conn, true);
+        fp_conn_notify(conn);
+        fp_conn_pause(conn, false);
+    } else if (!fp_conn_send(conn, "injected", RECORD, true) && fp_conn_buffered(conn)) {
+        fp_conn_drain(conn, fp_now() + FP_MILLISECOND);
+    }
+}
+
+static void *meddle(void *unused) {
+    unsigned seed = (unsigned)fp_add(&server.seeds, 1);
+    while (!fp_load(&server.stop)) {
+        fp_stats stats;
+        fp_lock(&server.lock);
+        fp_conn *conn = server.slots[rand_r(&seed) % SLOTS];
+        if (conn)
+            fp_conn_retain(conn);
+        fp_unlock(&server.lock);
+        if (conn) {
+            meddle_with(conn, rand_r(&seed) % 100);
+            fp_conn_release(conn);
+        }
+        fp_engine_stats(server.engine, &stats);
+        CHECK(stats.connections >= 0);
+        fp_yield();
+    }
+    return unused;
+}
+
+static bool exchange(int client, uint64_t record) {
+    char got[RECORD];
+    if (send(client, &record, RECORD, MSG_NOSIGNAL) != RECORD)
+        return false;
+    while (recv(client, got, RECORD, MSG_WAITALL) == RECORD) {
+        if (memcmp(got, "injected", RECORD)) {
+            CHECK(!memcmp(got, &record, RECORD));
+            fp_add(&server.echoes, 1);
+            return true;
+        }
+        fp_add(&server.injections, 1);
+    }
+    return false;
+}
+
+static void *visit(void *unused) {
+    uint64_t record = (uint64_t)fp_add(&server.seeds, 1) << 32;
+    for (int round = 0; round < ROUNDS; round++) {
+        int client = socket(AF_INET, SOCK_STREAM, 0);
+        CHECK(!connect(client, (struct sockaddr *)&server.address, sizeof server.address));
+        for (int i = 0; i < 10 && exchange(client, ++record); i++)
+            continue;
+        fp_socket_close(client, round % 2);
+    }
+    return unused;
+}
+
+static void test_workers(const fp_backend *backend) {
+    pthread_t workers[WORKERS], acceptor, meddlers[3], clients[THREADS];
+    fp_config config = {
+        .hooks = {no_host, no_host, on_open, NULL, on_resume, NULL, NULL, on_closed},
+        .framing = {.kind = FP_FIXED, .width = RECORD},
+        .native = fp_echo,
+        .report_open = true,
+        .report_close = true,
+        .workers = WORKERS,
+        .buffer_size = 5,
+        .max_connections = THREADS - 1,
+        .max_in_flight = 1,
+        .write_high_water = 64,
+        .max_write_buffer = 4096,
+        .idle_timeout = 30 * FP_SECOND,
+        .handshake_timeout = FP_NEVER};
+    socklen_t length = sizeof server.address;
+    int listener = socket(AF_INET, SOCK_STREAM, 0);
+    memset(&server, 0, sizeof server);
+    fp_mutex_init(&server.lock);
+    server.address.sin_family = AF_INET;
+    server.address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+    CHECK(!bind(listener, (struct sockaddr *)&server.address, length) && !listen(listener, 128));
+    CHECK(!getsockname(listener, (struct sockaddr *)&server.address, &length) &&
+          !fp_socket_prepare(listener));
+    CHECK(!fp_engine_create(&config, backend, listener, &server.engine) &&
+          fp_engine_start(server.engine));
+
+    run_all(work, NULL, workers, WORKERS);
+    run_all(accept_all, NULL, &acceptor, 1);
+    run_all(meddle, NULL, meddlers, 3);
+    run_all(visit, NULL, clients, THREADS);
+    join_all(clients, THREADS);
+    fp_engine_stop(server.engine, fp_now() + FP_SECOND); /* with the meddlers still at it */
+    join_all(workers, WORKERS);
+    join_all(&acceptor, 1);
+    fp_store(&server.stop, true);
+    join_all(meddlers, 3);
+
+    CHECK(fp_load(&server.opened) == fp_load(&server.closed));
+    CHECK(fp_load(&server.echoes) > ROUNDS && fp_load(&server.injections) > 0);
+    for (int i = 0; i < SLOTS; i++)
+        fp_conn_release(server.slots[i]);
+    fp_engine_destroy(server.engine);
+}
+
+int main(void) {
+    size_t count = 0;
+    alarm(300);
+    test_parking();
+    for (; fp_backend_at(count); count++)
+        test_workers(fp_backend_at(count));
+    printf("%zu passed, 0 failed\n", count + 1);
+    return 0;
+}

@@ -1,0 +1,79 @@
+import queue
+import ssl
+
+import pytest
+import trustme
+from support import LOCAL, PATIENCE
+
+import fastpool
+from fastpool.net._engine import pollers
+
+
+@pytest.fixture(params=pollers())
+def poller(request, monkeypatch):
+    monkeypatch.setenv("FASTPOOL_POLLER", request.param)
+    return request.param
+
+
+class Events(queue.SimpleQueue):
+    """A callback that records its last argument."""
+
+    def __call__(self, *arguments):
+        self.put(arguments[-1])
+
+    def next(self):
+        return self.get(timeout=PATIENCE)
+
+
+@pytest.fixture
+def opened():
+    return Events()
+
+
+@pytest.fixture
+def ended():
+    return Events()
+
+
+@pytest.fixture
+def errors():
+    return Events()
+
+
+@pytest.fixture
+def serve(poller):
+    """Starts servers, on each poller in turn."""
+    servers = []
+
+    def start(handler=fastpool.handlers.echo, address=LOCAL, **options):
+        servers.append(fastpool.Server(handler, address, **{"workers": 2, **options}).start())
+        assert servers[-1].poller == poller
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.close(0)
+
+
+@pytest.fixture(params=[fastpool.handlers.echo, lambda conn, data: data], ids=["native", "python"])
+def echo(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def authority():
+    return trustme.CA()
+
+
+@pytest.fixture
+def server_context(authority):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("localhost", "127.0.0.1").configure_cert(context)
+    return context
+
+
+@pytest.fixture
+def client_context(authority):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    authority.configure_trust(context)
+    return context

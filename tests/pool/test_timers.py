@@ -1,0 +1,133 @@
+import datetime
+import gc
+import itertools
+import math
+import queue
+import threading
+import time
+import weakref
+
+import pytest
+from support import PATIENCE, fail, occupied, until
+
+import fastpool
+
+
+def test_timers_never_fire_early_and_fire_in_order(make_pool):
+    pool, now = make_pool(1), time.time()
+    futures = [
+        pool.submit_at(datetime.datetime.fromtimestamp(now + 0.15), time.time),
+        pool.submit_at(datetime.datetime.fromtimestamp(now + 0.10, datetime.UTC), time.time),
+        pool.submit_later(0.05, time.time),
+        pool.submit_at(now - 100, time.time),
+    ]
+    delays = [future.result(PATIENCE) - now for future in futures]
+    assert delays[0] >= delays[1]
+    # 16 ms is one tick of the Windows clock.
+    assert all(
+        got > wanted - 0.016 for got, wanted in zip(delays, [0.15, 0.10, 0.05, 0], strict=True)
+    )
+
+
+def test_due_timers_go_ahead_of_the_queue(make_pool):
+    pool, order = make_pool(1), []
+    with occupied(pool):
+        pool.submit_first(order.append, "queued")
+        pool.submit_later(0.001, order.append, "first")
+        pool.submit_later(0.02, order.append, "second")
+        until(lambda: pool.stats().pending == 3)
+    pool.join()
+    assert order == ["first", "second", "queued"]
+
+
+def test_timers_that_are_not_due_are_not_pending_and_end_with_the_pool(make_pool):
+    before, pool = threading.active_count(), make_pool(1)
+    futures = [pool.submit_later(delay, int) for delay in (1000, 1e300, math.inf)]
+    pool.schedule(1000, int)
+    assert threading.active_count() == before + 1
+    assert (pool.join(0), pool.stats().pending, pool.cancel_pending()) == (True, 0, 0)
+    assert futures[0].cancel()
+    due = pool.submit_later(1e-9, int)
+    pool.shutdown()
+    assert (due.result(0), threading.active_count()) == (0, before)
+    assert all(future.cancelled() for future in futures)
+    for call in (pool.submit_later, pool.schedule):
+        with pytest.raises(RuntimeError, match="shutdown"):
+            call(1, int)
+
+
+def test_cancelled_timers_do_not_pile_up(make_pool):
+    pool, refs = make_pool(1), []
+    for _ in range(2000):
+        future = pool.submit_later(1000, int)
+        future.cancel()
+        refs.append(weakref.ref(future))
+    until(lambda: gc.collect() >= 0 and sum(ref() is not None for ref in refs) < 100)
+
+
+def test_a_dropped_pool_ends_its_schedules():
+    pool, beat = fastpool.Pool(1), threading.Event()
+    pool.schedule(0.001, beat.set)
+    assert beat.wait(PATIENCE)
+    threads = list(pool._threads)
+    del pool
+    until(lambda: not any(thread.is_alive() for thread in threads))
+
+
+def test_beats_keep_to_their_grid_without_overlap_and_skip_missed_ones(make_pool):
+    pool, beats, interval = make_pool(4), queue.SimpleQueue(), 0.02
+
+    def beat():
+        due, began = handle._due, time.monotonic()
+        time.sleep(2.5 * interval)
+        beats.put((due, began, time.monotonic()))
+
+    handle = pool.schedule_at(time.time() + 0.2, interval, beat)
+    seen = [beats.get(timeout=PATIENCE) for _ in range(4)]
+    handle.cancel()
+    for (due, _, ended), (next_due, next_began, _) in itertools.pairwise(seen):
+        steps = (next_due - due) / interval
+        assert steps == pytest.approx(round(steps), abs=1e-4)
+        assert ended <= min(next_due, next_began)
+
+
+def test_a_schedule_outlives_failures_and_cancel_pending(make_pool):
+    errors = []
+    pool = make_pool(1, on_error=errors.append)
+    with occupied(pool):
+        handle = pool.schedule(0.001, fail, KeyError())
+        until(pool.cancel_pending)
+    until(lambda: len(errors) >= 3)
+    handle.cancel()
+    pool.join()
+    count = len(errors)
+    pool.submit_later(0.03, int).result()
+    assert len(errors) == count
+
+
+def test_a_beat_may_cancel_its_own_schedule(make_pool):
+    pool, beats, handles = make_pool(2), [], queue.SimpleQueue()
+    handles.put(pool.schedule(0.001, lambda: beats.append(handles.get(timeout=PATIENCE).cancel())))
+    until(lambda: beats)
+    pool.submit_later(0.03, int).result()
+    assert pool.join(PATIENCE / 2)
+    assert beats == [None]
+
+
+@pytest.mark.parametrize(
+    ("method", "arguments", "name"),
+    [
+        ("submit_later", [-1], "delay"),
+        ("submit_later", [math.nan], "delay"),
+        ("submit_later", ["1"], "delay"),
+        ("submit_at", ["noon"], "when"),
+        ("submit_at", [math.nan], "when"),
+        ("schedule", [0], "interval"),
+        ("schedule", [-1], "interval"),
+        ("schedule", [math.nan], "interval"),
+        ("schedule_at", [0, -1], "interval"),
+    ],
+)
+def test_a_bad_time_is_named(make_pool, method, arguments, name):
+    with pytest.raises((TypeError, ValueError), match=name):
+        getattr(make_pool(1), method)(*arguments, int)

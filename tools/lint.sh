@@ -1,0 +1,25 @@
+#!/usr/bin/env bash
+# Formatters, linters, type checks and compiler warnings.
+source tools/common.sh
+need_debian clang gcc-mingw-w64-x86-64
+PATH=$TOP/.venv/bin:$PATH
+
+ruff check .
+ruff format --check .
+cython-lint $(find fastpool tests -name '*.pyx' -o -name '*.pxd')
+clang-format --dry-run -Werror $(find csrc fastpool examples tests -name '*.[ch]')
+mypy fastpool setup.py tools/*.py
+mypy --platform win32 fastpool
+MYPYPATH=examples/bench mypy $(find examples -name '*.py')
+for page in README.rst docs/*.rst; do rst2html --strict "$page" /dev/null; done
+
+strict=("${CSRC_FLAGS[@]}" $WARNINGS -Wconversion -Wshadow -Wvla -fsyntax-only)
+gcc "${strict[@]}" csrc/*/*.c
+gcc "${strict[@]}" -DFP_PORTABLE csrc/*/*.c
+# As near to MSVC as we can get without it: ISO C with no GNU extension, against Windows headers.
+clang "${strict[@]}" --target=x86_64-w64-mingw32 -D_WIN32_WINNT=0x0A00 -fms-extensions \
+    -pedantic -Wgnu -Wmicrosoft -Wno-empty-translation-unit csrc/*/*.c
+clang -x c++ $WARNINGS -fsyntax-only fastpool/include/fastpool.h
+
+conda_env build/actionlint actionlint
+build/actionlint/bin/actionlint .github/workflows/*.yml

@@ -1,0 +1,42 @@
+#!/usr/bin/env bash
+# tests/c under each sanitizer, then the Python suite under AddressSanitizer and
+# UndefinedBehaviorSanitizer with fault injection built in. Nothing is suppressed.
+# With "planted", it checks that one bug put into csrc turns each sanitizer red.
+source tools/common.sh
+need_debian clang libclang-rt-14-dev llvm-14
+enter_copy sanitize
+FLAGS="-O1 -g -fno-omit-frame-pointer -fno-sanitize-recover=all"
+
+threads_under() {
+    clang "${CSRC_FLAGS[@]}" $WARNINGS $FLAGS -fsanitize="$1" "${@:2}" -pthread csrc/*/*.c tests/c/threads.c -o threads
+    # Without address randomization, which on newer kernels can collide with the shadow memory.
+    setarch -R ./threads
+}
+
+# plant SANITIZER FILE SED_SCRIPT REPORT
+plant() {
+    sed -i.clean "$3" "$2"
+    if TSAN_OPTIONS=halt_on_error=1 threads_under "$1" >report 2>&1 || ! grep -m1 "$4" report; then
+        echo "The $1 sanitizer missed a bug in $2." >&2
+        exit 1
+    fi
+    mv "$2.clean" "$2"
+}
+
+if [ "${1:-}" = planted ]; then
+    plant address csrc/net/remote.c 's/references, -1) == 1/references, -1) == 2/' 'heap-use-after-free'
+    plant undefined csrc/net/conn.c 's/conn->starved = true;/conn->starved = 1 << (peer->version * 8);/' 'shift exponent'
+    plant thread csrc/net/worker.c '/lock(&worker->inbox_lock)/d' 'data race'
+    exit
+fi
+
+threads_under address,undefined
+threads_under thread
+threads_under thread -DFP_PORTABLE
+
+export FASTPOOL_CFLAGS="$FLAGS -fsanitize=address,undefined -fno-wrapv -DFP_FAULTS"
+LDFLAGS=-fsanitize=address,undefined CC=gcc "$PYTHON" setup.py -q build_ext --inplace
+# CPython does not free everything at exit, so leaks are counted by tests/test_faults.py and tests/c.
+LD_PRELOAD="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so)" \
+    ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONMALLOC=malloc \
+    setarch -R "$PYTHON" -m pytest -q -m 'not slow' --capture=sys "$@"

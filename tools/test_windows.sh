@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# Cross-compiles with MinGW, and runs the suite on the real Windows CPython under Wine.
+# That shows behaviour, never speed, and MinGW is not MSVC. Arguments go to pytest.
+source tools/common.sh
+need_debian wine wine64 gcc-mingw-w64-x86-64
+
+windows_python=$TOP/build/windows-python
+conda_env "$windows_python" --platform win-64 python=3.12
+if [ ! -d "$windows_python/Lib/site-packages/pytest" ]; then
+    # pip judges markers by this machine, so what only Windows needs is named.
+    "$PYTHON" -m pip install -q --target "$windows_python/Lib/site-packages" --only-binary :all: \
+        --platform win_amd64 --python-version 3.12 \
+        cffi colorama coverage hypothesis numpy pytest pytest-timeout tqdm trustme winloop
+fi
+
+export WINEPREFIX=$TOP/build/wine WINEDEBUG=-all
+# Wine's own ucrtbase crashes numpy, and its wbemprox crashes the platform module.
+export WINEDLLOVERRIDES='ucrtbase=n,b;wbemprox=d;winedbg.exe=d;mscoree=d;mshtml=d'
+export WINEPATH=Z:$windows_python/Library/bin
+trap 'wineserver -k || true' EXIT
+ulimit -n "$(ulimit -Hn)"
+[ -d "$WINEPREFIX" ] || { wineboot -i && wine winecfg -v win10; } >/dev/null 2>&1
+
+enter_copy windows
+"$PYTHON" tools/cross_build.py "$windows_python"
+FASTPOOL_SAMPLES=Z:$PWD/tests/net/native wine "$windows_python/python.exe" -m pytest -q "$@" </dev/null 2>&1 | cat
