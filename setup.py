@@ -3,6 +3,7 @@
 import os
 import sysconfig
 from pathlib import Path
+from typing import Any
 
 from setuptools import Extension, setup
 from setuptools.command.build_clib import build_clib
@@ -30,7 +31,7 @@ DIRECTIVES = {
     "embedsignature.format": "clinic",
 }
 
-MACROS = WINDOWS_MACROS.copy() if os.name == "nt" else []
+MACROS: list[tuple[str, str | None]] = [*WINDOWS_MACROS] if os.name == "nt" else []
 if os.name == "nt" and sysconfig.get_config_var("Py_GIL_DISABLED"):
     MACROS.append(("Py_GIL_DISABLED", "1"))  # one pyconfig.h serves both builds there
 
@@ -88,7 +89,7 @@ class BuildExtensions(build_ext):
 
 
 if __name__ == "__main__":
-    core = {
+    core: Any = {
         "sources": C_SOURCES,
         "include_dirs": INCLUDE_DIRS,
         "macros": MACROS,

@@ -110,10 +110,12 @@ def test_each_allocation_fails_in_turn(name):
     for skip in itertools.count():
         with contextlib.ExitStack() as stack:
             server = None
-            with injecting(name, ALLOCATE, errno.ENOMEM, skip) as hits:
-                with contextlib.suppress(MemoryError, ConnectionError):
-                    server = stack.enter_context(make_server(False, ssl=server_context))
-                    converse(server)
+            with (
+                injecting(name, ALLOCATE, errno.ENOMEM, skip) as hits,
+                contextlib.suppress(MemoryError, ConnectionError),
+            ):
+                server = stack.enter_context(make_server(False, ssl=server_context))
+                converse(server)
             if server is not None:
                 converse(server)
         if hits == [0]:
@@ -156,7 +158,8 @@ def test_passing_faults_lose_nothing(native, site, code):
     period = 1 if code == SHORT else 2
     with (
         injecting("_engine", site, code, period=period, times=ALWAYS) as hits,
-        make_server(native) as server,connect(server.address) as sock
+        make_server(native) as server,
+        connect(server.address) as sock,
     ):
         assert finish(sock, STREAM) == STREAM
     assert hits[0] > 0
@@ -167,9 +170,8 @@ def test_passing_faults_lose_nothing(native, site, code):
 def test_passing_faults_lose_nothing_in_the_client(site, code):
     with (
         make_server(True) as server,
-        fastpool.Client(server.address, framing=LINES, timeout=PATIENCE) as client,injecting(
-        "_channel", site, code, period=1 if code == SHORT else 2, times=ALWAYS
-    ) as hits
+        fastpool.Client(server.address, framing=LINES, timeout=PATIENCE) as client,
+        injecting("_channel", site, code, period=1 if code == SHORT else 2, times=ALWAYS) as hits,
     ):
         assert client.request_many(STREAM.splitlines()) == STREAM.splitlines()
     assert hits[0] > 0

@@ -1,4 +1,4 @@
-"""Builds in place for Windows with MinGW, from setup.py's own lists: cross_build.py WINDOWS_PYTHON"""
+"""Builds in place with MinGW, from setup.py's own lists: cross_build.py WINDOWS_PYTHON"""
 
 import runpy
 import subprocess

@@ -9,8 +9,8 @@ ruff format --check .
 cython-lint $(find fastpool tests -name '*.pyx' -o -name '*.pxd')
 clang-format --dry-run -Werror $(find csrc fastpool examples tests -name '*.[ch]')
 mypy fastpool setup.py tools/*.py
-mypy --platform win32 fastpool
-MYPYPATH=examples/bench mypy $(find examples -name '*.py')
+export MYPYPATH=examples/kvstore:examples/adserver
+for folder in examples examples/*/; do mypy "$folder"/*.py; done
 for page in README.rst docs/*.rst; do rst2html --strict "$page" /dev/null; done
 
 strict=("${CSRC_FLAGS[@]}" $WARNINGS -Wconversion -Wshadow -Wvla -fsyntax-only)

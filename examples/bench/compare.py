@@ -1,4 +1,4 @@
-"""Races fastpool's echo server against uvloop's, over buffer sizes, message sizes and connections."""
+"""Races fastpool's echo server against uvloop's, over buffers, messages and connections."""
 
 import contextlib
 import functools

@@ -1,4 +1,4 @@
-"""Measures an echo server. Every byte that comes back is compared, and a surplus byte is a failure."""
+"""Measures an echo server. Every byte is compared, and a surplus byte is a failure."""
 
 import contextlib
 import multiprocessing
@@ -240,7 +240,8 @@ def main() -> None:
         print(
             f"{outcome.requests * plan.mpr} messages in {outcome.ended - outcome.began:.2f} s: "
             f"{rate:,.0f} messages/s, {rate * plan.msize / 1e6:,.1f} MB/s, "
-            f"latency p50 {outcome.percentile(0.5):,.0f} us, p99 {outcome.percentile(0.99):,.0f} us",
+            f"latency p50 {outcome.percentile(0.5):,.0f} us, "
+            f"p99 {outcome.percentile(0.99):,.0f} us",
             flush=True,
         )
 

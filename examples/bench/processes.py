@@ -93,7 +93,7 @@ def program(name: str, package: str) -> str:
 
 @contextlib.contextmanager
 def foreign(command: Sequence[str], port: int) -> Iterator[None]:
-    """Runs somebody else's server, which is ready when it accepts on ``port``."""
+    """Runs any other server. It is ready when it accepts on ``port``, and is stopped gracefully."""
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         try:
             deadline = time.monotonic() + 20
@@ -103,6 +103,9 @@ def foreign(command: Sequence[str], port: int) -> Iterator[None]:
                 time.sleep(0.02)
             yield
         finally:
+            process.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(20)
             process.kill()
 
 

@@ -1,4 +1,4 @@
-"""The servers that workloads.py races. Those that are not about lines echo what they are sent."""
+"""The servers of workloads.py and fanout.py. All but the line servers echo in the end."""
 
 import asyncio
 import functools
@@ -93,6 +93,12 @@ def ours(workload: str) -> tuple[Any, dict[str, Any]]:
     if workload == "offload":
         pool = fastpool.Pool(POOL_WORKERS)
         return lambda conn, data: pool.submit(same, data), {}
+    if workload == "slow":
+        timers = fastpool.Pool(1)
+        return (
+            lambda conn, data: timers.submit_later(0.002, same, data),
+            {"framing": fastpool.LengthPrefixed()},
+        )
     if workload == "python":
         return lambda conn, data: checksum_in_python(data), {}
     return fastpool.handlers.echo, {}
@@ -109,7 +115,7 @@ PROTOCOLS: dict[str, Callable[[], asyncio.Protocol]] = {
 def main() -> None:
     parser = cli.Parser(__doc__)
     parser.add_address()
-    parser.add_argument("workload", choices=[*PROTOCOLS, "streams", "python"])
+    parser.add_argument("workload", choices=[*PROTOCOLS, "streams", "python", "slow"])
     parser.add_argument("--loop", choices=peers.LOOPS, help="serve with this peer")
     parser.add_argument("--threads", type=cli.positive)
     options = parser.parse_args()

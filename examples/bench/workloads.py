@@ -107,7 +107,8 @@ def idle_clients(server: processes.Child, count: int) -> Iterator[None]:
 
 
 def race_idle(report: harness.Report, loop: str) -> None:
-    count, duration = report.options.idle, report.options.duration
+    count: int = report.options.idle
+    duration: float = report.options.duration
     if not report.wants(f"{count:,} idle connections"):
         return
     if not sys.platform.startswith("linux"):

@@ -70,7 +70,7 @@ class Runtime(Engine):
         self._deadline = min(
             self._deadline, time.monotonic() + (math.inf if timeout is None else timeout)
         )
-        self.listener.remove_path()  # first, while the open socket keeps its inode from being reused
+        self.listener.remove_path()  # first: while the socket is open, its inode cannot be reused
         self.stop(timeout)
         self._pool.shutdown(wait=False)
 

@@ -44,8 +44,8 @@ class ServerStats(NamedTuple):
 class Server:
     """Calls ``handler(conn, message)`` for each message, and sends back what it returns.
 
-    The constructor binds; ``start``, ``with`` or ``serve_forever`` begins serving. A handler returns
-    bytes, None, an iterator of replies, or a ``concurrent.futures.Future``, and must not block.
+    The constructor binds; ``start``, ``with`` or ``serve_forever`` begins serving. A handler must
+    not block. It returns bytes, None, an iterator of replies, or a ``concurrent.futures.Future``.
     """
 
     __module__ = "fastpool"

@@ -15,7 +15,7 @@ cdef enum:
 cdef class Crew:
     cdef Queue queue
     cdef readonly set threads
-    cdef readonly object name_prefix
+    cdef public object name_prefix
     cdef readonly object on_error
     cdef readonly object idle_timeout
     cdef readonly bint daemon

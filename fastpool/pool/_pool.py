@@ -1,10 +1,6 @@
 """Pool: its arguments, and every method that is not called once per task."""
 
-import concurrent.futures
 import datetime
-import math
-import os
-import queue
 import sys
 import threading
 import weakref
@@ -15,9 +11,10 @@ from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar
 from fastpool import _checks, _lifecycle
 from fastpool._native import Native
 from fastpool.pool import _aio, _map, _parallel
-from fastpool.pool._crew import BROKEN, Crew
+from fastpool.pool._crew import Crew
 from fastpool.pool._future import Future
 from fastpool.pool._map_by_submit import map_by_submit
+from fastpool.pool._standard import StandardAttributes, default_prefix, worker_limit
 from fastpool.pool._submit import Submitter
 from fastpool.pool._timers import Schedule, Timers, delay_until
 
@@ -36,14 +33,14 @@ class PoolStats(NamedTuple):
     cancelled: int
 
 
-class Pool(Submitter, concurrent.futures.ThreadPoolExecutor):
+class Pool(Submitter, StandardAttributes):
     """A ``ThreadPoolExecutor`` that is much faster, and does more.
 
     ``finalizer()`` runs on each worker as it ends. ``max_pending`` bounds the queue, and
     ``when_full`` says whether a submit then blocks or raises ``PoolFull``. A worker ends after
     ``idle_timeout`` seconds without work. ``daemon`` workers do not hold up the program's exit.
-    ``copy_context`` runs each task in a copy of its submitter's context. ``on_error(exc)`` gets each
-    failure that nobody can read; by default they are logged.
+    ``copy_context`` runs each task in a copy of its submitter's context. ``on_error(exc)`` gets
+    each failure that nobody can read; by default they are logged.
     """
 
     __module__ = "fastpool"
@@ -68,8 +65,8 @@ class Pool(Submitter, concurrent.futures.ThreadPoolExecutor):
         if when_full not in ("block", "raise"):
             raise ValueError(f"when_full must be 'block' or 'raise', not {when_full!r}")
         crew = Crew(
-            _worker_limit(max_workers),
-            thread_name_prefix or f"ThreadPoolExecutor-{self._counter()}",
+            worker_limit(max_workers),
+            thread_name_prefix or default_prefix(),
             initializer,
             initargs,
             finalizer,
@@ -194,7 +191,7 @@ class Pool(Submitter, concurrent.futures.ThreadPoolExecutor):
         return Schedule(self._crew, delay_until(when), interval, fn, args, kwargs)
 
     def join(self, timeout: float | None = None) -> bool:
-        """Waits until nothing is queued or running; returns False on timeout. The pool stays open."""
+        """Waits until nothing is queued or running, or returns False. The pool stays open."""
         return self._crew.join(timeout)
 
     def cancel_pending(self) -> int:
@@ -230,60 +227,3 @@ class Pool(Submitter, concurrent.futures.ThreadPoolExecutor):
             self._crew.close(True)
             raise
         return False
-
-    # The standard pool's private attributes, which programs and libraries read all the same.
-
-    @property
-    def _max_workers(self) -> int:
-        return self._crew.max_workers
-
-    @_max_workers.setter
-    def _max_workers(self, value: int) -> None:
-        self._crew.set_limits(max_workers=_worker_limit(value))
-
-    @property
-    def _threads(self) -> set[threading.Thread]:
-        return self._crew.threads
-
-    @property
-    def _shutdown(self) -> bool:
-        return self._crew.closed
-
-    @property
-    def _broken(self) -> str | bool:
-        return self._crew.broken and BROKEN
-
-    @property
-    def _thread_name_prefix(self) -> str:
-        return self._crew.name_prefix
-
-    @property
-    def _work_queue(self) -> "_QueueView":
-        return _QueueView(self._crew)
-
-    @_work_queue.setter
-    def _work_queue(self, replacement: object) -> None:
-        # The usual way to bound the standard pool.
-        if type(replacement) is not queue.Queue:
-            raise TypeError("the queue cannot be replaced; see max_pending and submit_first")
-        self._crew.set_limits(max_pending=max(replacement.maxsize, 0) or sys.maxsize)
-
-
-class _QueueView:
-    def __init__(self, crew: Crew) -> None:
-        self._crew = crew
-
-    def qsize(self) -> int:
-        return PoolStats(*self._crew.counts()).pending
-
-    def empty(self) -> bool:
-        return not self.qsize()
-
-
-def _worker_limit(max_workers: int | None) -> int:
-    if max_workers is None:
-        cpus = _checks.usable_cpus() if sys.version_info >= (3, 13) else os.cpu_count() or 1
-        return min(32, cpus + 4)
-    if isinstance(max_workers, float) and not math.isnan(max_workers):
-        max_workers = math.ceil(min(max_workers, sys.maxsize))  # the standard pool takes these
-    return _checks.integer("max_workers", max_workers)

@@ -1,9 +1,10 @@
 """Delayed and periodic tasks.
 
-A timer is a future that the queue holds aside, so that cancelling, shutdown and fork treat it as any
-other. One thread releases each when it is due.
+A timer is a future that the queue holds aside, so that cancelling, shutdown and fork treat it as
+any other. One thread releases each when it is due.
 """
 
+import concurrent.futures
 import contextvars
 import datetime
 import heapq
@@ -151,7 +152,7 @@ class Schedule:
         if self._cancelled:
             beat.cancel()
 
-    def _after_beat(self, beat: Future[Any]) -> None:
+    def _after_beat(self, beat: concurrent.futures.Future[Any]) -> None:
         if not beat.cancelled() and (error := beat.exception()) is not None:
             report(self._crew.on_error, error)
         if self._cancelled:

@@ -50,7 +50,7 @@ def built(tmp_path_factory):
             "sample.dll" if os.name == "nt" else "sample.so",
             export_symbols=["swap_pairs", "squares", "failing"],
         )
-        extension = setuptools.Extension("sample_cython", ["sample_cython.pyx"], include_dirs=include)
+        extension = setuptools.Extension("sample_cython", ["sample_cython.pyx"], include)
         directives = {"language_level": 3, "freethreading_compatible": True}
         setuptools.setup(
             ext_modules=cythonize(extension, compiler_directives=directives),
@@ -212,9 +212,10 @@ def test_the_native_path_answers_while_another_thread_holds_the_gil(poller):
     # A call through PyDLL keeps the GIL. This one lasts until we write to the child's input.
     child = """
         import ctypes, os, fastpool
-        with fastpool.Server(fastpool.handlers.echo, "127.0.0.1:0", framing=fastpool.Lines()) as server:
+        from fastpool.handlers import echo
+        with fastpool.Server(echo, "127.0.0.1:0", framing=fastpool.Lines()) as server:
             libc = ctypes.PyDLL("ucrtbase" if os.name == "nt" else None)
-            write, read = (getattr(libc, "_" * (os.name == "nt") + name) for name in ("write", "read"))
+            write, read = (libc._write, libc._read) if os.name == "nt" else (libc.write, libc.read)
             port, byte = b"%5d\\n" % server.address[1], ctypes.create_string_buffer(1)
             write(1, port, 6), read(0, byte, 1)
     """

@@ -110,7 +110,7 @@ def test_ctrl_c_interrupts_every_wait(call):
             program(f"""
             ours, theirs = socket.socketpair()
             conns = []
-            server = fastpool.Server(fastpool.handlers.discard, LOCAL, on_connect=conns.append).start()
+            server = fastpool.Server(lambda *_: None, LOCAL, on_connect=conns.append).start()
             sock = connect(server.address)
             until(lambda: conns)
             threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
@@ -245,7 +245,7 @@ def test_running_out_of_descriptors():
 
 
 def test_idle_paused_and_half_closed_connections_use_no_cpu():
-    handler = "handler=lambda conn, data: {b'f': fastpool.Future(), b'b': bytes(30 << 20)}.get(data, data)"
+    handler = "handler=lambda _, m: {b'f': fastpool.Future(), b'b': bytes(30 << 20)}.get(m, m)"
     with server_process(handler) as (process, address), contextlib.ExitStack() as stack:
         idle, waiting, unread = (stack.enter_context(connect(address)) for _ in range(3))
         for sock, request in [(waiting, b"f"), (unread, b"b")]:

@@ -273,7 +273,7 @@ def test_a_full_pool_never_blocks_a_socket_worker(serve, make_pool, errors):
 @pytest.mark.parametrize("keep", ["view", "slice", "obj", "array"])
 def test_a_kept_view_never_changes(serve, keep):
     take = {"view": lambda v: v, "slice": lambda v: v[:], "obj": lambda v: v.obj}.get(keep)
-    take = take or (lambda v, numpy=pytest.importorskip("numpy"): numpy.frombuffer(v, "u1"))
+    take = take or pytest.importorskip("numpy").frombuffer
     kept = []
 
     def handler(conn, view):

@@ -67,9 +67,8 @@ def test_client_certificates_alpn_and_sni(
 
     def greet(conn):
         session = conn.ssl_object
-        conn.send(
-            f"{session.getpeercert()['subjectAltName'][0][1]} {session.selected_alpn_protocol()}".encode()
-        )
+        name = session.getpeercert()["subjectAltName"][0][1]
+        conn.send(f"{name} {session.selected_alpn_protocol()}".encode())
 
     server = serve(ssl=server_context, on_connect=greet, on_close=ended)
     with pytest.raises(OSError), dial(server, "other.example") as sock:

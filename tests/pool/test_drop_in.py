@@ -285,7 +285,11 @@ def test_the_private_attributes_that_programs_use(kind):
         assert (pool._max_workers, len(pool._threads), pool._work_queue.qsize()) == (2, 2, 1)
         assert not (pool._work_queue.empty() or pool._shutdown or pool._broken)
         pool._max_workers = 3
-        assert pool.submit(int).result(PATIENCE) == 0
+        pool._thread_name_prefix = "renamed"
+        assert pool.submit(threading.current_thread).result(PATIENCE).name == "renamed_2"
+        pool._shutdown = True
+        with pytest.raises(RuntimeError):
+            pool.submit(int)
 
 
 def test_a_subclass_sees_every_submit_and_may_bound_the_queue(kind):

@@ -39,7 +39,12 @@ def test_ctrl_c_interrupts_every_wait_and_leaves_it_working(call):
         pool, gate = fastpool.Pool(1, max_pending=2), threading.Event()
         semaphore, sent = fastpool.Semaphore(0), []
         held = pool.submit(gate.wait)
-        threading.Timer(0.2, lambda: (sent.append(time.monotonic()), signal.raise_signal(signal.SIGINT))).start()
+
+        def interrupt():
+            sent.append(time.monotonic())
+            signal.raise_signal(signal.SIGINT)
+
+        threading.Timer(0.2, interrupt).start()
         try:
             {call}
         except KeyboardInterrupt:

@@ -1,4 +1,4 @@
-"""Random sequences of calls: every accepted task runs once or is cancelled, and the counts add up."""
+"""Random calls: every accepted task runs once or is cancelled, and the counts add up."""
 
 import concurrent.futures as cf
 import itertools

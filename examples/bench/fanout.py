@@ -1,0 +1,159 @@
+"""Waiting on many calls, and computing: serially, on asyncio, and on both thread pools.
+
+Run it on a free-threaded Python too.
+"""
+
+import asyncio
+import functools
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import chart
+import cli
+import compare
+import harness
+import processes
+from async_client import AsyncClient
+
+import fastpool
+
+WIDTH = 50  # calls at once
+SERIAL, ASYNCIO = "serial", "asyncio"
+POOLS: dict[str, type[ThreadPoolExecutor]] = {
+    "ThreadPoolExecutor": ThreadPoolExecutor,
+    "fastpool": fastpool.Pool,
+}
+
+
+def race(
+    report: harness.Report,
+    name: str,
+    expected: object,
+    serially: Callable[[], object],
+    on_asyncio: Callable[[], object],
+    on_pool: Callable[[ThreadPoolExecutor], object],
+    workers: int,
+) -> None:
+    def timed(work: Callable[[], object]) -> float:
+        began = time.perf_counter()
+        result = work()
+        elapsed = time.perf_counter() - began
+        harness.check(result == expected, name)
+        return elapsed * 1e3
+
+    def with_pool(kind: type[ThreadPoolExecutor]) -> object:
+        with kind(workers) as pool:
+            return on_pool(pool)
+
+    ways = {SERIAL: serially, ASYNCIO: on_asyncio}
+    ways |= {who: functools.partial(with_pool, kind) for who, kind in POOLS.items()}
+    report.race(name, "ms", {who: functools.partial(timed, way) for who, way in ways.items()})
+
+
+def race_slow_calls(report: harness.Report, address: cli.Address, count: int) -> None:
+    messages = [b"%1000d" % index for index in range(count)]
+    connect = functools.partial(fastpool.Client, address, framing=fastpool.LengthPrefixed())
+
+    def serially() -> list[bytes]:
+        with connect() as client:
+            return list(map(client.request, messages))
+
+    async def on_asyncio() -> list[bytes]:
+        replies = [b""] * count
+
+        async def lane(first: int) -> None:
+            client = await AsyncClient.connect(address)
+            for index in range(first, count, WIDTH):
+                (replies[index],) = await client.request_many([messages[index]])
+            client.transport.close()
+
+        await asyncio.gather(*map(lane, range(WIDTH)))
+        return replies
+
+    def on_pool(pool: ThreadPoolExecutor) -> list[bytes]:
+        clients: dict[int, fastpool.Client] = {}
+
+        def call(message: bytes) -> bytes:
+            if (me := threading.get_ident()) not in clients:
+                clients[me] = connect()
+            return clients[me].request(message)
+
+        replies = list(pool.map(call, messages))
+        for client in clients.values():
+            client.close()
+        return replies
+
+    name = f"{count} calls of 2 ms, {WIDTH} at once"
+    race(report, name, messages, serially, lambda: asyncio.run(on_asyncio()), on_pool, WIDTH)
+
+
+def step(a: int, b: int) -> tuple[int, int]:
+    return b, a + b
+
+
+def race_steps(report: harness.Report, count: int) -> None:
+    def walk(advance: Callable[[int, int], tuple[int, int]]) -> int:
+        pair = (0, 1)
+        for _ in range(count):
+            pair = advance(*pair)
+        return pair[0]
+
+    async def async_step(a: int, b: int) -> tuple[int, int]:
+        return step(a, b)
+
+    async def on_asyncio() -> int:
+        pair = (0, 1)
+        for _ in range(count):
+            pair = await asyncio.create_task(async_step(*pair))
+        return pair[0]
+
+    def on_pool(pool: ThreadPoolExecutor) -> int:
+        return walk(lambda a, b: pool.submit(step, a, b).result())
+
+    name = f"Fibonacci({count}), a task per step"
+    race(
+        report, name, walk(step), lambda: walk(step), lambda: asyncio.run(on_asyncio()), on_pool, 4
+    )
+
+
+def fibonacci(n: int) -> int:
+    a, b = 0, 1
+    for _ in range(n):
+        a, b = b, a + b
+    return a
+
+
+def race_whole_runs(report: harness.Report, n: int) -> None:
+    async def one() -> int:
+        return fibonacci(n)
+
+    async def on_asyncio() -> list[int]:
+        return await asyncio.gather(*(one() for _ in range(10)))
+
+    race(
+        report,
+        f"Fibonacci({n}), ten at once",
+        [fibonacci(n)] * 10,
+        lambda: [fibonacci(n) for _ in range(10)],
+        lambda: asyncio.run(on_asyncio()),
+        lambda pool: list(pool.map(fibonacci, [n] * 10)),
+        10,
+    )
+
+
+def main() -> None:
+    options = harness.parser(__doc__).parse_args()
+    report = harness.Report("fanout" if harness.gil_enabled() else "fanout-free-threaded", options)
+    scale = 1 if options.quick else 20
+    slow = processes.python(compare.HERE / "workload_server.py", "slow", *processes.ANY_PORT)
+    with processes.Child(slow) as server:
+        race_slow_calls(report, server.address, 50 * scale)
+    race_steps(report, 500 * scale)
+    race_whole_runs(report, 2500 * scale)
+    chart.draw(report.finish())
+
+
+if __name__ == "__main__":
+    cli.run(main)

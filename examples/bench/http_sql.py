@@ -1,0 +1,76 @@
+"""Races examples/adserver against the same service on uvloop, with wrk and a real PostgreSQL."""
+
+import contextlib
+import functools
+import math
+import subprocess
+import sys
+from pathlib import Path
+
+import chart
+import cli
+import harness
+import processes
+import psycopg
+
+HERE = Path(__file__).parent
+sys.path.append(str(HERE.parent / "adserver"))
+from cluster import Cluster  # noqa: E402
+from database import create_tables  # noqa: E402
+
+CONNECTIONS = 500
+EXECUTOR, ASYNCPG, OURS = "uvloop, psycopg in run_in_executor", "uvloop, asyncpg", "fastpool"
+
+
+def command_for(who: str, address: str, dsn: str) -> list[str]:
+    if who == OURS:
+        return processes.python(
+            HERE.parent / "adserver" / "server.py", "--addr", address, "--dsn", dsn
+        )
+    kind = "asyncpg" if who == ASYNCPG else "executor"
+    return processes.python(HERE / "http_sql_peer.py", kind, address, dsn)
+
+
+def logged(dsn: str) -> int:
+    with psycopg.connect(dsn) as connection:
+        (count,) = connection.execute("SELECT count(*) FROM requests").fetchall()[0]
+    return int(count)
+
+
+def sample(who: str, path: str, dsn: str, duration: float) -> float:
+    port, before = processes.free_port(), logged(dsn)
+    wrk = [processes.program("wrk", "wrk"), "-t1", f"-c{CONNECTIONS}", f"-d{math.ceil(duration)}s"]
+    wrk += ["-s", str(HERE / "http_sql.lua"), f"http://127.0.0.1:{port}", "--", path]
+    with processes.foreign(command_for(who, f"127.0.0.1:{port}", dsn), port):
+        output = subprocess.run(wrk, capture_output=True, text=True, check=True).stdout
+    answered, microseconds, failed = map(int, output.splitlines()[-1].split())
+    harness.check(not failed, f"{who} gave {failed} wrong responses")
+    # Each connection may have had one more answered as wrk was leaving.
+    harness.check(0 <= logged(dsn) - before - answered <= CONNECTIONS, f"{who}'s log is not whole")
+    return answered / microseconds * 1e6
+
+
+def main() -> None:
+    parser = harness.parser(__doc__, duration=2)
+    parser.add_argument("--dsn", help="a database to add tables to, in place of a temporary one")
+    report = harness.Report("http-sql", options := parser.parse_args())
+    peers = (
+        [EXECUTOR, ASYNCPG] if harness.installed("uvloop") and harness.installed("asyncpg") else []
+    )
+    processes.allow_descriptors(2 * CONNECTIONS + 100)
+    with contextlib.ExitStack() as stack:
+        dsn = options.dsn or stack.enter_context(Cluster()).dsn
+        create_tables(dsn)
+        for name, path in [("logging only", "click"), ("logging and reading", "ad")]:
+            contenders = {
+                who: functools.partial(sample, who, path, dsn, options.duration)
+                for who in [*peers, OURS]
+            }
+            cell = report.race(name, "requests/s", contenders)
+            report.expect(cell, OURS, 1.5, EXECUTOR)
+            report.expect(cell, OURS, 1, ASYNCPG)
+    chart.draw(report.finish())
+
+
+if __name__ == "__main__":
+    cli.run(main)

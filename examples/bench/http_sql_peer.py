@@ -1,0 +1,111 @@
+"""examples/adserver on uvloop: http_sql_peer.py {asyncpg,executor} ADDRESS DSN
+
+It shares that service's parser, statements and batches. The clients do not pipeline, so it does not
+pay for keeping responses in order.
+"""
+
+import asyncio
+import signal
+import sys
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import asyncpg
+import cli
+import peers
+import psycopg.conninfo
+
+sys.path.append(str(Path(__file__).parent.parent / "adserver"))
+import database
+import web
+
+READERS = 8
+
+
+class Service(peers.Peer, asyncio.Protocol):
+    def __init__(self, backend: "WithAsyncpg | WithExecutor") -> None:
+        self.backend = backend
+        self.parser = web.Parser()
+
+    def data_received(self, data: bytes) -> None:
+        for request in self.parser.feed(data):
+            if request.refusal:
+                self.write(request.refusal)
+            elif request.key:
+                self.backend.read(self, request.key, request.target)
+            else:
+                self.answer(request.target, web.LOGGED)
+
+    def answer(self, target: bytes, response: bytes) -> None:
+        self.backend.backlog.targets.append(target)
+        if not self.transport.is_closing():
+            self.write(response)
+
+
+class WithExecutor:
+    def __init__(self, dsn: str) -> None:
+        self.database = database.Database(dsn)
+        self.backlog = self.database.backlog
+        self.executor = ThreadPoolExecutor(READERS)
+        self.loop = asyncio.get_running_loop()
+
+    def read(self, client: Service, key: bytes, target: bytes) -> None:
+        future = self.loop.run_in_executor(self.executor, self.database.read_ad, key)
+        future.add_done_callback(lambda done: client.answer(target, web.ad_response(done.result())))
+
+    async def flush(self) -> None:
+        await self.loop.run_in_executor(self.executor, self.database.flush)
+
+
+class WithAsyncpg:
+    """A task for each connection drains one queue, which is much faster than asyncpg's own pool."""
+
+    def __init__(self, connections: list[Any]) -> None:
+        self.backlog = database.Backlog()
+        self.writer = connections.pop()
+        self.waiting: deque[tuple[Service, bytes, bytes]] = deque()
+        self.idle: list[asyncio.Future[None]] = []
+        self.tasks = [asyncio.create_task(self.serve(connection)) for connection in connections]
+
+    async def serve(self, connection: Any) -> None:
+        statement = await connection.prepare(database.READ_AD)
+        while True:
+            while self.waiting:
+                client, key, target = self.waiting.popleft()
+                text = await statement.fetchval(key.decode())
+                client.answer(target, web.ad_response(text and text.encode()))
+            self.idle.append(wake := asyncio.get_running_loop().create_future())
+            await wake
+
+    def read(self, client: Service, key: bytes, target: bytes) -> None:
+        self.waiting.append((client, key, target))
+        if self.idle:
+            self.idle.pop().set_result(None)
+
+    async def flush(self) -> None:
+        for _ in range(1 + len(self.backlog.targets) // database.MAX_BATCH):
+            if batch := self.backlog.next_batch():
+                await self.writer.execute(database.WRITE_BATCH, int(batch[0]), batch[1].decode())
+                self.backlog.batch = None
+
+
+async def main(kind: str, address: str, dsn: str) -> None:
+    backend: WithAsyncpg | WithExecutor
+    if kind == "asyncpg":
+        options = psycopg.conninfo.conninfo_to_dict(dsn)
+        options["database"] = options.pop("dbname", None)
+        backend = WithAsyncpg([await asyncpg.connect(**options) for _ in range(READERS + 1)])
+    else:
+        backend = WithExecutor(dsn)
+    listener = peers.listen(cli.address(address))
+    serving = asyncio.create_task(peers.serve_protocol(listener, lambda: Service(backend), kind))
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, serving.cancel)
+    while not serving.done() or backend.backlog.targets:
+        await asyncio.sleep(database.FLUSH_INTERVAL)
+        await backend.flush()
+
+
+if __name__ == "__main__":
+    peers.run("uvloop", lambda: main(*sys.argv[1:]))

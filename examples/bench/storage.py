@@ -1,0 +1,104 @@
+"""Races examples/kvstore against the same store on uvloop and against redis-server."""
+
+import contextlib
+import functools
+import random
+import socket
+import statistics
+
+import chart
+import cli
+import compare
+import harness
+import processes
+import redis_load
+
+CLIENTS = [1, 2, 4, 8, 16, 32, 64]
+PIPELINE = 16
+KEYS = ("-r", "10000", "-d", "100")  # keys, and bytes in a value
+REDIS = "redis-server"
+
+
+def bulk(*words: bytes) -> bytes:
+    return b"".join(b"$%d\r\n%b\r\n" % (len(word), word) for word in words)
+
+
+def check_store(port: int) -> None:
+    """redis-benchmark only looks for error replies. So we compare, and count its work."""
+    values = [random.Random(n).randbytes(n) for n in range(300)]
+    requests = [b"*3\r\n" + bulk(b"SET", b"k" + value, value) for value in values]
+    requests += [b"*2\r\n" + bulk(b"GET", b"k" + value) for value in values]
+    requests += [b"*2\r\n" + bulk(b"GET", b"counter:__rand_int__")]
+    expected = b"+OK\r\n" * len(values) + bulk(*values, b"12800")
+    redis_load.run(port, "incr", 8, 1, 12800)
+    with socket.create_connection(("127.0.0.1", port), 10) as sock:
+        sock.sendall(b"".join(requests))
+        harness.check(
+            sock.makefile("rb").read(len(expected)) == expected, "a store's replies differ"
+        )
+
+
+def main() -> None:
+    report = harness.Report("storage", harness.parser(__doc__, duration=0.3).parse_args())
+    loop = compare.baseline_loop()
+    kvstore = compare.HERE.parent / "kvstore" / "server.py"
+    ports = {who: processes.free_port() for who in (loop, REDIS, compare.PYTHON, compare.NATIVE)}
+    where = {who: f"127.0.0.1:{port}" for who, port in ports.items()}
+    commands = {
+        loop: processes.python(compare.HERE / "storage_peer.py", loop, where[loop]),
+        REDIS: [
+            processes.program(REDIS, REDIS),
+            "--bind",
+            "127.0.0.1",
+            "--port",
+            str(ports[REDIS]),
+            "--save",
+            "",
+        ],
+        compare.PYTHON: processes.python(kvstore, "--addr", where[compare.PYTHON]),
+        compare.NATIVE: processes.python(
+            kvstore, "--addr", where[compare.NATIVE], "--handler", "native"
+        ),
+    }
+    with contextlib.ExitStack() as stack:
+        for who, command in commands.items():
+            stack.enter_context(processes.foreign(command, ports[who]))
+            redis_load.run(
+                ports[who], "set", 4, PIPELINE, 64_000, *KEYS
+            )  # so that reads find values
+        for pipeline in (1, PIPELINE):
+            for test in ("get", "set"):
+                for clients in CLIENTS:
+                    paced = {
+                        who: redis_load.Paced(
+                            port, test, clients, pipeline, report.options.duration
+                        )
+                        for who, port in ports.items()
+                    }
+                    report.race(
+                        f"{test.upper()}, {clients} clients" + ", pipelined" * (pipeline > 1),
+                        "commands/s",
+                        {who: functools.partial(run, *KEYS) for who, run in paced.items()},
+                    )
+        for port in ports.values():
+            check_store(port)
+
+    for pipelined in (False, True):
+        cells = [cell for cell in report.cells if cell.name.endswith("pipelined") == pipelined]
+        goals = [
+            (compare.NATIVE, REDIS, 1),
+            (compare.PYTHON, loop, 1),
+            *[(compare.NATIVE, loop, 3)] * pipelined,
+        ]
+        for who, to, goal in goals if cells else []:
+            mean = statistics.geometric_mean(cell.ratio(who, to) for cell in cells)
+            report.target(
+                f"{who} / {to}, {'pipelined' if pipelined else 'one at a time'}, geometric mean",
+                mean,
+                goal,
+            )
+    chart.draw(report.finish())
+
+
+if __name__ == "__main__":
+    cli.run(main)
