@@ -28,8 +28,13 @@ from fastpool._errors import NativeError, log_failure, logger
 cdef extern from *:
     """
     /* A Host begins with its thread state. These run without the GIL, so they are not Cython. */
-    static void fp_attach(fp_worker *worker) { PyEval_RestoreThread(*(PyThreadState **)worker->host); }
-    static void fp_detach(fp_worker *worker) { *(PyThreadState **)worker->host = PyEval_SaveThread(); }
+    static void fp_attach(fp_worker *worker) {
+        PyEval_RestoreThread(*(PyThreadState **)worker->host);
+    }
+
+    static void fp_detach(fp_worker *worker) {
+        *(PyThreadState **)worker->host = PyEval_SaveThread();
+    }
     """
     void fp_attach(fp_worker *worker) noexcept
     void fp_detach(fp_worker *worker) noexcept

@@ -199,7 +199,7 @@ cdef class FutureBase(Call):
         return 0
 
     cdef int resolve(self, int state, outcome, Worker worker) except -1:
-        # Ends the future, and returns whether it had not ended already. `worker` ran it, or is None.
+        # Ends the future, and returns whether this call did. `worker` ran it, or is None.
         cdef Queue queue = self.queue
         cdef Callback callbacks = None
         cdef bint was_waiting = False

@@ -41,7 +41,7 @@ cdef class Task:
         raise NotImplementedError
 
     cdef int discard(self, error) except -1:
-        # The unclaimed items will never run: they fail with `error`, or are cancelled if it is None.
+        # The unclaimed items will never run: they fail with `error`, or with None are cancelled.
         return 0
 
     cdef int orphan(self, error) except -1:
