@@ -1,4 +1,4 @@
-"""Helpers for all tests. Every wait in them is bounded."""
+"""Helpers for tests and for the programs that they start. Every wait in them is bounded."""
 
 import contextlib
 import os
@@ -10,9 +10,8 @@ import sysconfig
 import textwrap
 import threading
 import time
+from concurrent.futures import Future
 from pathlib import Path
-
-import pytest
 
 import fastpool
 
@@ -21,14 +20,6 @@ ROOT = Path(__file__).parent.parent
 WINDOWS = sys.platform == "win32"
 FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 LOCAL = ("127.0.0.1", 0)
-
-needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="Windows has no fork")
-needs_unix = pytest.mark.skipif(not hasattr(socket, "AF_UNIX"), reason="Windows has no Unix paths")
-needs_gil = pytest.mark.skipif(FREE_THREADED, reason="without a GIL, objects are freed later")
-needs_proc = pytest.mark.skipif(not Path("/proc/self/fd").is_dir() or WINDOWS, reason="reads /proc")
-measures_memory = pytest.mark.skipif(
-    "asan" in os.environ.get("LD_PRELOAD", ""), reason="AddressSanitizer holds on to freed memory"
-)
 
 
 def until(condition, what="the condition"):
@@ -106,8 +97,6 @@ def occupied(pool, workers=1):
 @contextlib.contextmanager
 def in_background(function, *args):
     """Runs it on a thread, and yields its future."""
-    from concurrent.futures import Future
-
     future = Future()
 
     def body():
@@ -202,16 +191,6 @@ def flood(sock, limit, block=b"x" * 65536):
             sent += sock.send(block[sent % len(block) :])
     sock.settimeout(PATIENCE)
     return sent
-
-
-def allow_descriptors(count):
-    if not WINDOWS:
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        if 0 <= hard < count:
-            pytest.skip(f"needs {count} descriptors, and the hard limit is {hard}")
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, count), hard))
 
 
 def descriptors(pid="self"):

@@ -4,7 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from support import needs_fork, run
+from marks import needs_fork
+from support import run
 
 # For each action. `make soak` raises it, to make 500 processes in all.
 PROCESSES = int(os.environ.get("FASTPOOL_CHAOS", "10"))

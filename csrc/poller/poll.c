@@ -9,8 +9,8 @@ typedef struct {
     struct pollfd *entries;
     fp_watch **watches;
     size_t count, capacity;
-    size_t resume_at; /* where reporting stopped, so that late entries are not starved */
-    bool any_muted;
+    size_t resume_at;  /* where reporting stopped, so that late entries are not starved */
+    fp_time unmute_at; /* FP_NEVER if no entry is muted */
     fp_socket bell[2];
 } poll_poller;
 
@@ -53,6 +53,7 @@ static int poll_open(fp_poller **poller) {
     if (!self)
         return FP_NO_MEMORY;
     self->base.backend = &fp_poll_backend;
+    self->unmute_at = FP_NEVER;
     self->bell[0] = self->bell[1] = FP_NO_SOCKET;
     int error = make_room(self);
     if (!error)
@@ -89,47 +90,48 @@ static void poll_remove(fp_poller *poller, fp_watch *watch) {
 }
 
 /* WSAPoll reports a half-close as POLLHUP for ever, so waiting to write to such a peer would spin.
- * That entry is muted: it sits out one short wait, and is then reported as worth trying. */
-static unsigned take_flags(poll_poller *self, size_t index) {
-    struct pollfd *entry = &self->entries[index];
-    int seen = entry->revents;
-    if (entry->fd == (fp_os_socket)FP_NO_SOCKET) {
-        entry->fd = (fp_os_socket)self->watches[index]->socket;
-        return FP_WRITE;
-    }
-    if (seen == POLLHUP && entry->events == POLLOUT) {
-        entry->fd = (fp_os_socket)FP_NO_SOCKET;
-        self->any_muted = true;
-    }
+ * That entry is muted: it sits out the waits of the next few milliseconds. */
+static void mute(poll_poller *self, struct pollfd *entry) {
+    entry->fd = (fp_os_socket)FP_NO_SOCKET;
+    self->unmute_at = fp_earlier(self->unmute_at, fp_now() + 10 * FP_MILLISECOND);
+}
+
+/* Returns the timeout to use. */
+static int unmute_when_due(poll_poller *self, int milliseconds) {
+    int left = self->unmute_at < FP_NEVER ? fp_milliseconds_until(self->unmute_at, fp_now()) : -1;
+    if (left)
+        return left > 0 && (milliseconds < 0 || left < milliseconds) ? left : milliseconds;
+    for (size_t i = 1; i < self->count; i++)
+        self->entries[i].fd = (fp_os_socket)self->watches[i]->socket;
+    self->unmute_at = FP_NEVER;
+    return milliseconds;
+}
+
+static unsigned take_flags(poll_poller *self, struct pollfd *entry) {
+    int seen = entry->fd == (fp_os_socket)FP_NO_SOCKET ? 0 : entry->revents;
+    if (seen == POLLHUP && entry->events == POLLOUT)
+        mute(self, entry);
     return (seen & POLLIN ? FP_READ : 0u) | (seen & POLLOUT ? FP_WRITE : 0u) |
            (seen & (POLLERR | POLLHUP | POLLNVAL) ? FP_HANGUP : 0u);
 }
 
 static int poll_wait(fp_poller *poller, fp_event *events, int milliseconds) {
     poll_poller *self = (poll_poller *)poller;
-    bool muted = self->any_muted;
-    int found = fp_os_poll(self->entries, (fp_os_poll_count)self->count,
-                           muted && milliseconds ? 1 : milliseconds);
-    int count = 0;
-    if (found < 0)
-        return fp_os_error() == FP_E(INTR) ? 0 : -1;
-    if (!found && !(muted && milliseconds))
-        return 0;
+    milliseconds = unmute_when_due(self, milliseconds);
+    int found = fp_os_poll(self->entries, (fp_os_poll_count)self->count, milliseconds), count = 0;
+    if (found <= 0)
+        return !found || fp_os_error() == FP_E(INTR) ? 0 : -1;
     if (self->entries[0].revents) {
         char rings[64];
         recv(self->entries[0].fd, rings, sizeof rings, 0);
     }
-    self->any_muted = false;
-    size_t left = self->count - 1;
-    for (; left && count < FP_MAX_EVENTS; left--) {
+    for (size_t left = self->count - 1; left && count < FP_MAX_EVENTS; left--) {
         if (++self->resume_at >= self->count)
             self->resume_at = 1;
-        unsigned flags = take_flags(self, self->resume_at);
+        unsigned flags = take_flags(self, &self->entries[self->resume_at]);
         if (flags)
             events[count++] = (fp_event){self->watches[self->resume_at], flags};
     }
-    if (left && muted)
-        self->any_muted = true;
     return count;
 }
 

@@ -14,6 +14,7 @@ import processes
 LOOPS = ["uvloop", "asyncio", "winloop", "rloop", "aiofastnet"]
 # The fastest loop that this platform has a build of.
 USUAL_LOOP = "winloop" if sys.platform == "win32" else "uvloop"
+BACKLOG = 4096
 Log = Callable[[str], object]
 
 
@@ -35,9 +36,9 @@ def run(name: str, main: Callable[[], Coroutine[Any, Any, None]]) -> None:
 def listen(where: cli.Address) -> socket.socket:
     try:
         if isinstance(where, str):
-            return socket.create_server(where, family=socket.AF_UNIX, backlog=socket.SOMAXCONN)
+            return socket.create_server(where, family=socket.AF_UNIX, backlog=BACKLOG)
         family = socket.AF_INET6 if ":" in where[0] else socket.AF_INET
-        return socket.create_server(where, family=family, backlog=socket.SOMAXCONN)
+        return socket.create_server(where, family=family, backlog=BACKLOG)
     except OSError as error:
         raise cli.Failure(f"cannot listen on {cli.spell(where)}: {error.strerror}") from None
 
@@ -93,14 +94,12 @@ async def serve_protocol(
     loop = asyncio.get_running_loop()
     if what.startswith("aiofastnet"):
         server = await importlib.import_module("aiofastnet").create_server(
-            loop, factory, sock=listener, ssl=context, backlog=socket.SOMAXCONN
+            loop, factory, sock=listener, ssl=context, backlog=BACKLOG
         )
         where = server.sockets[0].getsockname()
     else:
         where = listener.getsockname()
-        server = await loop.create_server(
-            factory, sock=listener, ssl=context, backlog=socket.SOMAXCONN
-        )
+        server = await loop.create_server(factory, sock=listener, ssl=context, backlog=BACKLOG)
     processes.announce(where, what)
     try:
         await asyncio.Event().wait()

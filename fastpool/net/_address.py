@@ -11,6 +11,8 @@ from fastpool import _checks
 
 Address: TypeAlias = tuple[str, int] | str | os.PathLike[str]
 FORMS = "(host, port), 'host:port', '[::1]:port', a Path or 'unix:PATH'"
+# The system cuts this down to its own limit. socket.SOMAXCONN is only what Python was built with.
+MAX_BACKLOG = 2**31 - 1
 
 
 class UnixPath(str):
@@ -61,7 +63,7 @@ class Listener:
     def __init__(
         self, address: Address | socket.socket, backlog: int | None, reuse_port: bool
     ) -> None:
-        backlog = None if backlog is None else _checks.integer("backlog", backlog, 0, 2**31 - 1)
+        backlog = None if backlog is None else _checks.integer("backlog", backlog, 0, MAX_BACKLOG)
         if reuse_port and not hasattr(socket, "SO_REUSEPORT"):
             raise ValueError("reuse_port is not available on this platform")
         self._made: tuple[str, os.stat_result] | None = None
@@ -77,7 +79,7 @@ class Listener:
                 raise _naming(error, "listen on", target) from None
         try:
             if backlog is not None or not isinstance(address, socket.socket):
-                self.socket.listen(socket.SOMAXCONN if backlog is None else backlog)
+                self.socket.listen(MAX_BACKLOG if backlog is None else backlog)
             self.socket.setblocking(False)
             name = self.socket.getsockname()
         except BaseException:

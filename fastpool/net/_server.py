@@ -115,9 +115,9 @@ class Server:
 
     def serve_forever(self) -> None:
         """Starts, and returns once the server is closed. An interrupt closes it too."""
-        if not self._runtime.started:
-            self.start()
         try:
+            if not self._runtime.started:
+                self.start()
             self._runtime.wait_until_closing()
         except BaseException:
             self.close()

@@ -9,7 +9,8 @@ import socket
 import sys
 
 import pytest
-from support import LOCAL, ROOT, WINDOWS, connect, echoes, in_background, needs_unix, run, running
+from marks import needs_unix
+from support import LOCAL, ROOT, WINDOWS, connect, echoes, in_background, run, running
 
 BENCH = ROOT / "examples" / "bench"
 LOOP = "winloop" if WINDOWS else "uvloop"

@@ -5,6 +5,7 @@ import time
 import weakref
 
 import pytest
+from marks import RESETS_ARE_SEEN, lose
 from support import (
     PATIENCE,
     connect,
@@ -205,7 +206,7 @@ def test_abort_resets(serve, opened, ended):
         conn.abort()
         assert isinstance(ended.next(), ConnectionAbortedError)
         with pytest.raises(ConnectionError):
-            sock.recv(1)
+            sock.recv(1) if RESETS_ARE_SEEN else sock.send(b"?")
     conn.abort(), conn.close(), conn.resume_reading()
     assert conn.closed
 
@@ -227,10 +228,10 @@ def test_a_paused_connection_notices_a_reset(serve, ended, opened):
     with connect(
         serve(on_connect=lambda conn: conn.pause_reading() or opened(conn), on_close=ended).address
     ) as sock:
-        opened.next()
+        conn = opened.next()
         sock.sendall(b"unread")
         time.sleep(0.02)
-        reset(sock)
+        lose(sock, conn)
     assert isinstance(ended.next(), ConnectionError)
 
 

@@ -160,19 +160,19 @@ def test_a_message_may_be_larger_than_the_buffer(serve, echo):
 
 
 @pytest.mark.parametrize(
-    "framing", [Lines(max_size=2**30), Delimited(b"ab", 2**30)], ids=["lines", "delimited"]
+    "framing", [Lines(max_size=2**30), Delimited(b"ba", 2**30)], ids=["lines", "delimited"]
 )
 def test_the_search_for_a_delimiter_is_linear(framing):
-    # Reads of 256 bytes, 131,072 of them. Searching from the start each time would read 2 TB.
+    # 32,768 reads. Searching from the start after each would go through 2 TB.
     ours, theirs = socket.socketpair()
-    sizes, size = [], 32 << 20
+    sizes, size = [], 128 << 20
     ending = getattr(framing, "delimiter", b"\n")
     sender = threading.Thread(target=finish, args=(theirs, b"a" * size + ending))
     began = time.thread_time()
     with theirs:
         sender.start()
         fastpool.serve_socket(
-            ours, lambda conn, m: sizes.append(len(m)), framing=framing, buffer_size=256
+            ours, lambda conn, m: sizes.append(len(m)), framing=framing, buffer_size=4096
         )
         sender.join()
     assert sizes == [size]

@@ -8,6 +8,7 @@ import threading
 import time
 
 import pytest
+from marks import needs_proc, needs_unix
 from support import (
     LOCAL,
     PATIENCE,
@@ -19,8 +20,6 @@ from support import (
     finish,
     in_background,
     is_ended,
-    needs_proc,
-    needs_unix,
     read_to_end,
     reset,
     until,
@@ -342,7 +341,7 @@ def test_serve_socket_as_a_pool_task(poller, make_pool, echo):
     [
         (lambda sock: finish(sock, b"fail\n"), ZeroDivisionError),
         (lambda sock: finish(sock, b"part"), fastpool.IncompleteMessage),
-        (lambda sock: echoes(sock, b"x\n") and reset(sock), ConnectionError),
+        (lambda sock: echoes(sock, b"x\n") and (sock.send(b"part"), reset(sock)), ConnectionError),
         (is_ended, TimeoutError),
     ],
 )

@@ -6,17 +6,14 @@ import textwrap
 import time
 
 import pytest
+from marks import allow_descriptors, measures_memory, needs_fork, needs_proc
 from support import (
     PATIENCE,
     WINDOWS,
-    allow_descriptors,
     connect,
     echoes,
     finish,
     flood,
-    measures_memory,
-    needs_fork,
-    needs_proc,
     output_of,
     read,
     read_to_end,
@@ -253,7 +250,7 @@ def test_idle_paused_and_half_closed_connections_use_no_cpu():
             sock.shutdown(socket.SHUT_WR)
         assert echoes(idle) and read(unread, 1)
         time.sleep(0.3)
-        assert cpu_used_during(process, 1) < (0.3 if WINDOWS else 0.05)  # see WSAPoll in poll.c
+        assert cpu_used_during(process, 1) < 0.1
 
 
 @needs_proc

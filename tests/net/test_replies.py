@@ -10,6 +10,7 @@ import threading
 import time
 
 import pytest
+from marks import lose
 from support import (
     PATIENCE,
     connect,
@@ -225,13 +226,15 @@ def test_a_failed_or_cancelled_future_is_the_handlers_failure(serve, errors, kin
 
 
 @pytest.mark.parametrize("more_input", [b"", b"\n"])
-def test_losing_the_connection_cancels_its_futures(serve, ended, more_input):
-    with connect(serve(handler := Deferring(), framing=LINES, on_close=ended).address) as sock:
+def test_losing_the_connection_cancels_its_futures(serve, opened, ended, more_input):
+    with connect(
+        serve(handler := Deferring(), framing=LINES, on_connect=opened, on_close=ended).address
+    ) as sock:
         sock.sendall(b"\n")
         future = handler.next()
         sock.sendall(more_input)
         time.sleep(0.02)
-        reset(sock)
+        lose(sock, opened.next())
     assert isinstance(ended.next(), ConnectionError)
     assert future.cancelled()
 

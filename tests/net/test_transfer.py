@@ -8,10 +8,10 @@ import threading
 import time
 
 import pytest
+from marks import allow_descriptors, needs_proc
 from support import (
     PATIENCE,
     WINDOWS,
-    allow_descriptors,
     connect,
     descriptors,
     echoes,
@@ -19,7 +19,6 @@ from support import (
     flood,
     in_background,
     is_ended,
-    needs_proc,
     read,
     read_to_end,
     reset,
@@ -62,8 +61,8 @@ def test_connections_in_one_batch_get_their_own_bytes(serve, echo):
             assert [read(sock, size) for sock in socks] == messages
 
 
-def test_stats(serve, ended):
-    server = serve(lambda conn, line: line * 2, framing=fastpool.Lines(), on_close=ended)
+def test_stats(serve):
+    server = serve(lambda conn, line: line * 2, framing=fastpool.Lines())
     with connect(server.address) as sock:
         sock.sendall(b"ab\ncd\n")
         read(sock, 10)
@@ -75,8 +74,8 @@ def test_stats(serve, ended):
             "bytes_sent": 10,
             "errors": 0,
         }
-        reset(sock)
-    assert isinstance(ended.next(), ConnectionError)
+        finish(sock, b"part")
+    until(lambda: not server.stats().connections)
     assert (server.stats().connections, server.stats().errors) == (0, 1)
 
 
@@ -236,6 +235,7 @@ def test_resets_and_failing_handlers_leave_nothing_behind(serve, count_descripto
         if index % 2:
             sock.sendall(b"boom")
         reset(sock)
+        until(lambda: server.stats().connections < 50)
     with connect(server.address) as sock:
         assert finish(sock, b"ping") == b"ping"
     until(lambda: not server.stats().connections and resources() <= before)

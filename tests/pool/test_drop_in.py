@@ -14,7 +14,8 @@ import weakref
 from concurrent.futures.thread import BrokenThreadPool
 
 import pytest
-from support import PATIENCE, WINDOWS, Thing, fail, needs_gil, occupied, until
+from marks import needs_gil
+from support import PATIENCE, WINDOWS, Thing, fail, occupied, until
 
 import fastpool
 

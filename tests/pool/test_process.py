@@ -5,7 +5,8 @@ import sys
 import textwrap
 
 import pytest
-from support import FREE_THREADED, needs_fork, output_of, run, script
+from marks import needs_fork
+from support import FREE_THREADED, output_of, run, script
 
 PRELUDE = """
 import gc, itertools, os, signal, sys, threading, time, warnings

@@ -1,0 +1,47 @@
+"""What some tests need of the platform."""
+
+import os
+import socket
+from pathlib import Path
+
+import pytest
+from support import FREE_THREADED, LOCAL, WINDOWS, connect, reset
+
+
+def _resets_are_seen():
+    with socket.create_server(LOCAL) as listener, connect(listener.getsockname()) as sock:
+        reset(listener.accept()[0])
+        try:
+            return sock.recv(1) != b""
+        except ConnectionResetError:
+            return True
+
+
+# Wine sends an orderly end before each reset, even for plain sockets, so only a write finds out.
+RESETS_ARE_SEEN = _resets_are_seen()
+
+
+def lose(sock, conn):
+    """Resets the client's end, so that the server's `conn` is lost."""
+    reset(sock)
+    if not RESETS_ARE_SEEN:
+        conn.send(b"?")
+
+
+needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="Windows has no fork")
+needs_unix = pytest.mark.skipif(not hasattr(socket, "AF_UNIX"), reason="Windows has no Unix paths")
+needs_gil = pytest.mark.skipif(FREE_THREADED, reason="without a GIL, objects are freed later")
+needs_proc = pytest.mark.skipif(not Path("/proc/self/fd").is_dir() or WINDOWS, reason="reads /proc")
+measures_memory = pytest.mark.skipif(
+    "asan" in os.environ.get("LD_PRELOAD", ""), reason="AddressSanitizer holds on to freed memory"
+)
+
+
+def allow_descriptors(count):
+    if not WINDOWS:
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= hard < count:
+            pytest.skip(f"needs {count} descriptors, and the hard limit is {hard}")
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, count), hard))
