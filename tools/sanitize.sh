@@ -4,7 +4,7 @@
 # With "planted", it checks that one bug put into csrc turns each sanitizer red.
 source tools/common.sh
 need_debian clang libclang-rt-14-dev llvm-14
-enter_copy sanitize
+[ "${1:-}" = planted ] && enter_copy planted || enter_copy sanitize
 FLAGS="-O1 -g -fno-omit-frame-pointer -fno-sanitize-recover=all"
 
 threads_under() {

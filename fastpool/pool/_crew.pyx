@@ -385,7 +385,7 @@ cdef class Crew:
         threads = self.threads.copy()
         threads.add(self.timers.thread)
         for thread in threads - {None, threading.current_thread()}:
-            thread.join(None if timeout is None else max((deadline - fp_now()) / FP_SECOND, 0.1))
+            thread.join(min(max((deadline - fp_now()) / FP_SECOND, 0.1), threading.TIMEOUT_MAX))
         return True
 
     cdef bint wait_until_quiet(self, bint for_threads, fp_time deadline) except -1:

@@ -57,17 +57,20 @@ class Timers:
     ) -> Future[Any]:
         future = self._crew.hold(delay, fn, args, kwargs)
         try:
-            if delay <= 0:
-                self._crew.release(future)
-            else:
-                with self._lock:
-                    self._inbox.put((time.monotonic() + delay, next(self._order), future))
-                    if self._owner is None:
-                        self._start()
+            self.release_after(delay, future)
         except BaseException:
             future.cancel()
             raise
         return future
+
+    def release_after(self, delay: float, future: Future[Any]) -> None:
+        if delay <= 0:
+            self._crew.release(future)
+            return
+        with self._lock:
+            self._inbox.put((time.monotonic() + delay, next(self._order), future))
+            if self._owner is None:
+                self._start()
 
     def nudge(self) -> None:
         self._inbox.put(None)
@@ -104,7 +107,10 @@ class Timers:
 
     def _receive(self, heap: list[Entry]) -> bool:
         """Waits for a new timer, and returns False if something else ends the wait."""
-        wait = min(heap[0][0] - time.monotonic() if heap else 3600, self._crew.idle_timeout or 3600)
+        wait = heap[0][0] - time.monotonic() if heap else 3600
+        if (idle := self._crew.idle_timeout) is not None:
+            # Nobody tells this thread when its last timer is cancelled.
+            wait = min(wait, max(idle, 1) if self._crew.timers_waiting else idle)
         try:
             entry = self._inbox.get(timeout=min(max(wait, 0), 3600))
             while entry is not None:
@@ -147,10 +153,15 @@ class Schedule:
 
     def _arm(self) -> None:
         delay = self._due - time.monotonic()
-        self._beat = beat = self._context.copy().run(self._crew.timers.add, delay, *self._call)
-        beat.add_done_callback(self._after_beat)
-        if self._cancelled:
-            beat.cancel()
+        self._beat = beat = self._context.copy().run(self._crew.hold, delay, *self._call)
+        try:
+            beat.add_done_callback(self._after_beat)
+            if self._cancelled:
+                beat.cancel()
+            self._crew.timers.release_after(delay, beat)
+        except BaseException:
+            self.cancel()
+            raise
 
     def _after_beat(self, beat: concurrent.futures.Future[Any]) -> None:
         if not beat.cancelled() and (error := beat.exception()) is not None:

@@ -14,7 +14,6 @@ static struct {
     size_t window;  /* how much more it may */
     bool half_closed, reset, shut, closed, closed_with_reset;
     fp_watch *watch;
-    int events; /* in the last wait */
 } world;
 
 fp_time __wrap_fp_now(void) { return world.now; }
@@ -79,7 +78,7 @@ static int fake_wait(fp_poller *poller, fp_event *events, int milliseconds) {
         (fp_socket_unread(0) || world.half_closed ? FP_READ : 0) | (world.window ? FP_WRITE : 0);
     unsigned hangup = world.reset || (world.half_closed && world.shut) ? FP_HANGUP : 0;
     events[0] = (fp_event){world.watch, world.watch ? (ready & world.watch->interest) | hangup : 0};
-    return world.events = events[0].flags != 0;
+    return events[0].flags != 0;
 }
 
 static const fp_backend fake_backend = {"fake",      fake_open,   fake_nothing, fake_nothing,

@@ -105,12 +105,13 @@ static void turn(void) {
 
 static void come_to_rest(void) {
     fp_worker *worker = host.engine->workers;
+    fp_event event;
     size_t limit = 8 * world.sent.size + 100;
     do {
         CHECK(limit--);
         turn();
-    } while (!host.done &&
-             (world.events || !fp_list_empty(&worker->ready) || fp_load(&worker->mail)));
+    } while (!host.done && (fake_wait(NULL, &event, 0) || !fp_list_empty(&worker->ready) ||
+                            fp_load(&worker->mail)));
 }
 
 static void resolve(void) {

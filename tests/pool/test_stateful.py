@@ -58,6 +58,7 @@ class PoolMachine(RuleBasedStateMachine):
     @while_open
     @rule(size=st.sampled_from([0, 1, 5, 1500]), ordered=st.booleans(), lazy=st.booleans())
     def map(self, size, ordered, lazy):
+        size = min(size, 30) if lazy else size  # each item may start a thread
         numbers = list(itertools.islice(self.ids, size))
         mapper = self.pool.map if ordered else self.pool.map_unordered
         self.maps.append((mapper(self.task, iter(numbers) if lazy else numbers), numbers, ordered))
