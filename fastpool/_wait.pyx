@@ -26,7 +26,9 @@ from fastpool._os cimport (
 
 import os
 import threading
+from _thread import RLock
 from sys import is_finalizing
+from time import sleep
 
 
 cdef extern from "Python.h":
@@ -85,6 +87,19 @@ cdef fp_time deadline_after(timeout) except -1:
     return fp_now() + <fp_time>(min(max(seconds, 0), 1e9) * FP_SECOND)
 
 
+cdef int unblock_threading() except -1:
+    # A signal handler can run while the threading module holds the lock that every thread needs in
+    # order to start or end. If that handler is waiting for one, lend the lock out for a moment.
+    lock = getattr(threading, "_active_limbo_lock", None)
+    if type(lock) is RLock and lock._is_owned():
+        state = lock._release_save()
+        try:
+            sleep(0.001)
+        finally:
+            lock._acquire_restore(state)
+    return 0
+
+
 cdef fp_bool is_unparked(void *parker) noexcept nogil:
     return fp_unparked(<fp_parker *>parker)
 
@@ -138,6 +153,8 @@ cdef class Waiter:
             py_unlock(lock)
         if hopeless and not woken:
             raise RuntimeError("cannot wait while the interpreter is shutting down")
+        if not woken:
+            unblock_threading()
         PyErr_CheckSignals()
         return woken or fp_now() < deadline
 

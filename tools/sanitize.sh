@@ -25,7 +25,7 @@ plant() {
 
 if [ "${1:-}" = planted ]; then
     plant address csrc/net/remote.c 's/references, -1) == 1/references, -1) == 2/' 'heap-use-after-free'
-    plant undefined csrc/net/conn.c 's/conn->starved = true;/conn->starved = 1 << (peer->version * 8);/' 'shift exponent'
+    plant undefined csrc/net/conn.c 's/conn->peer = \*peer;/conn->peer.flow = 1u << peer->version * 8;/' 'shift exponent'
     plant thread csrc/net/worker.c '/lock(&worker->inbox_lock)/d' 'data race'
     exit
 fi

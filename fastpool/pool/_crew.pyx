@@ -12,7 +12,7 @@ from libc.limits cimport INT_MAX
 from fastpool._os cimport (
     FP_NEVER, FP_SECOND, fp_link, fp_link_init, fp_list_empty, fp_now, py_lock, py_unlock,
 )
-from fastpool._wait cimport Waiter, deadline_after, release_waiters, this_thread
+from fastpool._wait cimport Waiter, deadline_after, release_waiters, this_thread, unblock_threading
 from fastpool.pool._call cimport attempt
 from fastpool.pool._future cimport FutureBase, make_future
 from fastpool.pool._queue cimport CANCELLED, COMPLETED, FAILED, HELD, IN_LOBBY, UNCOUNTED, worker_at
@@ -385,7 +385,10 @@ cdef class Crew:
         threads = self.threads.copy()
         threads.add(self.timers.thread)
         for thread in threads - {None, threading.current_thread()}:
-            thread.join(min(max((deadline - fp_now()) / FP_SECOND, 0.1), threading.TIMEOUT_MAX))
+            thread.join(0.05)
+            while thread.is_alive() and fp_now() < deadline:
+                unblock_threading()
+                thread.join(0.05)
         return True
 
     cdef bint wait_until_quiet(self, bint for_threads, fp_time deadline) except -1:

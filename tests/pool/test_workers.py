@@ -163,6 +163,12 @@ def test_a_handler_that_runs_inside_thread_start_may_wait_on_the_pool(
     assert seen == [{"submit": 0, "join": True, "shutdown": None}[action]]
 
 
+def test_a_handler_that_runs_under_threadings_own_lock_may_wait_on_the_pool():
+    with threading._active_limbo_lock, fastpool.Pool(1) as pool:
+        assert pool.submit(int).result(PATIENCE) == 0
+    assert not any(thread.is_alive() for thread in pool._threads)
+
+
 @pytest.mark.parametrize("workers", [1, 2, 5])
 def test_nested_waits_are_rescued(make_pool, workers):
     pool = make_pool(workers)
