@@ -62,7 +62,6 @@ def translate(build_dir: str) -> list[Extension]:
         build_dir=build_dir,
         compiler_directives=DIRECTIVES,
         quiet=True,
-        emit_linenums=bool(os.environ.get("FASTPOOL_LINE_NUMBERS")),  # for `make coverage`
     )
     return translated
 

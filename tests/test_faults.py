@@ -149,7 +149,13 @@ def test_the_pool_and_serve_socket_without_memory():
         *itertools.product([RECEIVE, SEND], [SHORT, errno.EINTR, errno.EAGAIN]),
         *[
             (ACCEPT, code)
-            for code in (errno.EINTR, errno.ECONNABORTED, errno.EMFILE, errno.ENOBUFS)
+            for code in (
+                errno.EINTR,
+                errno.ECONNABORTED,
+                errno.ENOTCONN,
+                errno.EMFILE,
+                errno.ENOBUFS,
+            )
         ],
         (POLL, errno.ENOMEM),
     ],

@@ -22,6 +22,8 @@ static int accept_some(fp_engine *engine, int limit) {
         error = fp_socket_accept(engine->listener.socket, &socket, &peer);
         if (!error)
             error = fp_engine_admit(engine, socket, &peer);
+        else if (error == FP_CLOSED)
+            error = FP_OK;
         fp_unlock(&engine->registry);
     }
     return error == FP_AGAIN ? FP_OK : error;

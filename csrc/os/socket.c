@@ -64,8 +64,8 @@ int fp_socket_prepare(fp_socket socket) {
 
 /* accept() passes on errors that belong to the client, not to the listener. */
 static bool client_gave_up(int code) {
-    return code == FP_E(CONNABORTED) || code == FP_E(CONNRESET) || code == FP_E(NETUNREACH) ||
-           code == FP_E(HOSTUNREACH) || code == FP_E(TIMEDOUT)
+    return code == FP_E(CONNABORTED) || code == FP_E(NOTCONN) || code == FP_E(CONNRESET) ||
+           code == FP_E(NETUNREACH) || code == FP_E(HOSTUNREACH) || code == FP_E(TIMEDOUT)
 #ifdef FP_POSIX
            || code == EPROTO || code == EPERM
 #endif
@@ -97,7 +97,7 @@ static int accept_one(fp_socket listener, fp_socket *accepted, fp_peer *peer) {
 
 int fp_socket_accept(fp_socket listener, fp_socket *accepted, fp_peer *peer) {
     int error = accept_one(listener, accepted, peer);
-    return client_gave_up(error) ? FP_AGAIN : error;
+    return client_gave_up(error) ? FP_CLOSED : error;
 }
 
 void fp_socket_peer(fp_socket socket, fp_peer *peer) {

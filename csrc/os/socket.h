@@ -29,7 +29,7 @@ typedef struct {
 
 /* Makes a connected socket non-blocking, and turns off Nagle's algorithm and SIGPIPE. */
 int fp_socket_prepare(fp_socket socket);
-/* The result is prepared and not inheritable. Clients that gave up meanwhile are skipped. */
+/* The result is prepared and not inheritable. FP_CLOSED means that this client gave up. */
 int fp_socket_accept(fp_socket listener, fp_socket *accepted, fp_peer *peer);
 void fp_socket_peer(fp_socket socket, fp_peer *peer);
 /* Success with `*done` at 0 is the end of the stream. */

@@ -11,6 +11,7 @@ typedef struct {
     size_t count, capacity;
     size_t resume_at;  /* where reporting stopped, so that late entries are not starved */
     fp_time unmute_at; /* FP_NEVER if no entry is muted */
+    fp_time mute_for;
     fp_socket bell[2];
 } poll_poller;
 
@@ -90,10 +91,11 @@ static void poll_remove(fp_poller *poller, fp_watch *watch) {
 }
 
 /* WSAPoll reports a half-close as POLLHUP for ever, so waiting to write to such a peer would spin.
- * That entry is muted: it sits out the waits of the next few milliseconds. */
+ * That entry is muted: it sits out the waits for a while, and longer as long as nothing moves. */
 static void mute(poll_poller *self, struct pollfd *entry) {
     entry->fd = (fp_os_socket)FP_NO_SOCKET;
-    self->unmute_at = fp_earlier(self->unmute_at, fp_now() + 10 * FP_MILLISECOND);
+    self->mute_for = fp_earlier(2 * self->mute_for + FP_MILLISECOND, 250 * FP_MILLISECOND);
+    self->unmute_at = fp_earlier(self->unmute_at, fp_now() + self->mute_for);
 }
 
 /* Returns the timeout to use. */
@@ -111,6 +113,8 @@ static unsigned take_flags(poll_poller *self, struct pollfd *entry) {
     int seen = entry->fd == (fp_os_socket)FP_NO_SOCKET ? 0 : entry->revents;
     if (seen == POLLHUP && entry->events == POLLOUT)
         mute(self, entry);
+    else if (seen & POLLOUT)
+        self->mute_for = 0;
     return (seen & POLLIN ? FP_READ : 0u) | (seen & POLLOUT ? FP_WRITE : 0u) |
            (seen & (POLLERR | POLLHUP | POLLNVAL) ? FP_HANGUP : 0u);
 }
