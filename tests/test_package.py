@@ -35,6 +35,7 @@ def test_importing_an_unbuilt_checkout_says_what_to_run(tmp_path):
         Path(fastpool.__file__).parent,
         tmp_path / "fastpool",
         ignore=shutil.ignore_patterns("*.so", "*.pyd"),
+        copy_function=shutil.copyfile,
     )
     done = run([sys.executable, "-S", "-c", "import fastpool"], cwd=tmp_path)
     assert "ImportError" in done.stderr and "pip install -e ." in done.stderr
