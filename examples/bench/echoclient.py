@@ -93,10 +93,12 @@ def expect_nothing_more(sockets: list[socket.socket]) -> None:
     """Surplus that follows the last reply shows only once the server has closed."""
     for sock in sockets:
         sock.shutdown(socket.SHUT_WR)
+    deadline = time.monotonic() + 1  # some servers never close
     for sock in sockets:
-        sock.settimeout(PATIENCE)
-        if sock.recv(1):
-            raise WrongEcho("the server sent back more bytes than it was sent")
+        sock.settimeout(max(deadline - time.monotonic(), 0.001))
+        with contextlib.suppress(TimeoutError):
+            if sock.recv(1):
+                raise WrongEcho("the server sent back more bytes than it was sent")
 
 
 def drive(plan: Plan, load: Load, sockets: list[socket.socket]) -> Outcome:

@@ -221,9 +221,16 @@ def race_numpy(report: harness.Report, size: int) -> None:
         harness.check(out.tobytes() == expected.tobytes(), "parallel_for missed a range")
         return elapsed * 1e3
 
+    def by_hand() -> None:
+        helper = threading.Thread(target=part, args=(0, size // 2))
+        helper.start()
+        part(size // 2, size)
+        helper.join()
+
     with fastpool.Pool(WORKERS) as pool:
         contenders = {
             "one thread": lambda: fill(lambda: part(0, size)),
+            "two plain threads": lambda: fill(by_hand),
             OURS: lambda: fill(lambda: pool.parallel_for(part, size)),
         }
         report.expect(report.race("parallel_for, numpy.sin", "ms", contenders), OURS, 1.8)
