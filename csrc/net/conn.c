@@ -206,11 +206,11 @@ void fp_conn_handle(fp_conn *conn) {
     }
     if (conn->phase < FP_FLUSHING &&
         (conn->notified || (conn->streaming && fp_conn_has_room(conn)))) {
+        conn->notified = false; /* first: a notice that comes during the call is for next turn */
         conn->progressed = true;
         enter_host(conn)->resume(conn);
         fp_conn_sync(conn);
     }
-    conn->notified = false;
     if (conn->phase == FP_OPEN)
         consume(conn, data, size);
     wind_down(conn);

@@ -311,7 +311,9 @@ cdef class Queue:
         # Like Waiter.wait. `target` is the task that would end the wait, or None.
         cdef Worker worker = <Worker>waiter.thread.worker
         cdef fp_link woken
-        if deadline < FP_NEVER or worker is None or worker.queue is not self or not worker.enrolled:
+        # Neither an initializer nor a finalizer may run tasks.
+        cdef bint ours = worker is not None and worker.queue is self
+        if deadline < FP_NEVER or not ours or not worker.ready or not worker.enrolled:
             return waiter.wait(waiters, &self.lock, deadline)
 
         fp_link_init(&woken)

@@ -35,6 +35,13 @@ static void close_from_outside(void) {
     host.closing = host.cut_short = true;
 }
 
+static void resolve(void) {
+    if (!host.closed && host.resolved < host.conn->in_flight) {
+        host.resolved++;
+        fp_conn_notify(host.conn);
+    }
+}
+
 static void on_open(fp_conn *conn) {
     fp_conn_retain(conn);
     host.conn = conn;
@@ -85,6 +92,8 @@ static void on_resume(fp_conn *conn) {
     conn->streaming = host.items > 0;
     for (; host.resolved && !conn->streaming; host.resolved--, conn->in_flight--)
         reply(conn, "done", 4);
+    if (host.handled % 2)
+        resolve(); /* as if another thread had, just too late for this call */
 }
 
 static void on_closed(fp_conn *conn) {
@@ -112,13 +121,6 @@ static void come_to_rest(void) {
         turn();
     } while (!host.done && (fake_wait(NULL, &event, 0) || !fp_list_empty(&worker->ready) ||
                             fp_load(&worker->mail)));
-}
-
-static void resolve(void) {
-    if (!host.closed && host.resolved < host.conn->in_flight) {
-        host.resolved++;
-        fp_conn_notify(host.conn);
-    }
 }
 
 /* Returns how many bytes of `rest` it used. */
