@@ -76,7 +76,8 @@ def main() -> None:
                         for who, port in ports.items()
                     }
                     report.race(
-                        f"{test.upper()}, {clients} clients" + ", pipelined" * (pipeline > 1),
+                        f"{test.upper()}, {clients} client{'s' * (clients > 1)}"
+                        + ", pipelined" * (pipeline > 1),
                         "commands/s",
                         {who: functools.partial(run, *KEYS) for who, run in paced.items()},
                     )
