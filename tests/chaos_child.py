@@ -15,6 +15,14 @@ warnings.simplefilter("ignore")  # about forking with threads
 action, rng = sys.argv[1], random.Random(sys.argv[2])
 lines = fastpool.Lines()
 pool = fastpool.Pool(3, daemon=rng.random() < 0.3, idle_timeout=rng.choice([None, 0]), on_error=id)
+
+
+def on_error(conn, error):
+    # Early releases of Python 3.12 start no thread once the program is exiting.
+    if sys.version_info[:2] != (3, 12) or "create new thread" not in str(error):
+        print(repr(error), file=sys.stderr)
+
+
 server = fastpool.Server(
     rng.choice(
         [
@@ -26,6 +34,7 @@ server = fastpool.Server(
     "127.0.0.1:0",
     framing=lines,
     workers=2,
+    on_error=on_error,
 ).start()
 
 

@@ -4,7 +4,8 @@ set -euo pipefail
 
 TOP=$PWD
 PYTHON=$TOP/.venv/bin/python
-WARNINGS="-Wall -Wextra -Werror"
+# Cython leaves the newest fields of CPython's type objects at zero.
+WARNINGS="-Wall -Wextra -Werror -Wno-missing-field-initializers"
 CSRC_FLAGS=(-std=c11 -Icsrc -Ifastpool/include)
 
 # need_debian PACKAGE...: installs what is missing, or says what to install.

@@ -123,7 +123,8 @@ def test_ctrl_c_interrupts_every_wait(call):
 
 
 def test_exit_with_a_server_running_answers_first():
-    setup = "pool = fastpool.Pool(1)"
+    # Its threads start now, because early releases of Python 3.12 start none during exit.
+    setup = "pool = fastpool.Pool(1); pool.submit_later(0.001, int).result()"
     handler = (
         "handler=lambda conn, line: pool.submit_later(0.05, bytes, line), framing=fastpool.Lines()"
     )
