@@ -102,7 +102,7 @@ static void update_interest(fp_conn *conn) {
         return;
     }
     /* Most pauses end before the peer sends again, so stop listening only once it has. */
-    if (!conn->at_eof && !(conn->events & FP_READ))
+    if (!conn->at_eof && !conn->hung_up && !(conn->events & FP_READ))
         interest |= conn->watch.interest & FP_READ;
     int error = fp_poller_watch(poller, &conn->watch, interest);
     if (error)
