@@ -51,6 +51,10 @@ class Timers:
         self._lock = threading.RLock()
         self._owner: object | None = None  # stands for the one thread that may read the inbox
         self.thread: threading.Thread | None = None
+        self.schedules: set[Schedule] = set()  # these need the thread between their timers too
+
+    def _is_needed(self) -> bool:
+        return bool(self._crew.timers_waiting or self.schedules)
 
     def add(
         self, delay: float, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -98,9 +102,9 @@ class Timers:
                 if len(heap) > 2 * crew.timers_waiting + 64:
                     heap = [entry for entry in heap if not entry[2].done()]
                     heapq.heapify(heap)
-            elif not crew.timers_waiting and crew.idle_timeout is not None:
+            elif crew.idle_timeout is not None:
                 with self._lock:
-                    if self._inbox.empty() and not crew.timers_waiting:
+                    if self._inbox.empty() and not self._is_needed():
                         self._owner = None
                         return
             self._release_due(heap)
@@ -110,7 +114,7 @@ class Timers:
         wait = heap[0][0] - time.monotonic() if heap else 3600
         if (idle := self._crew.idle_timeout) is not None:
             # Nobody tells this thread when its last timer is cancelled.
-            wait = min(wait, max(idle, 1) if self._crew.timers_waiting else idle)
+            wait = min(wait, max(idle, 1) if self._is_needed() else idle)
         try:
             entry = self._inbox.get(timeout=min(max(wait, 0), 3600))
             while entry is not None:
@@ -149,15 +153,17 @@ class Schedule:
     def cancel(self) -> None:
         """No beat starts after this. One that is running finishes."""
         self._cancelled = True
+        self._crew.timers.schedules.discard(self)
         self._beat.cancel()
 
     def _arm(self) -> None:
         delay = self._due - time.monotonic()
         self._beat = beat = self._context.copy().run(self._crew.hold, delay, *self._call)
         try:
+            self._crew.timers.schedules.add(self)
             beat.add_done_callback(self._after_beat)
             if self._cancelled:
-                beat.cancel()
+                self.cancel()
             self._crew.timers.release_after(delay, beat)
         except BaseException:
             self.cancel()
@@ -173,5 +179,6 @@ class Schedule:
         try:
             self._arm()
         except RuntimeError:
+            self.cancel()
             if not self._crew.closed:
                 raise

@@ -105,6 +105,14 @@ def test_a_schedule_outlives_failures_and_cancel_pending(make_pool):
     assert len(errors) == count
 
 
+def test_a_schedule_keeps_its_timer_thread_between_beats(make_pool):
+    pool, threads = make_pool(1, idle_timeout=0), queue.SimpleQueue()
+    handle = pool.schedule(0.01, lambda: time.sleep(0.02) or threads.put(pool._crew.timers.thread))
+    (thread,) = {threads.get(timeout=PATIENCE) for _ in range(4)}
+    handle.cancel()
+    until(lambda: not thread.is_alive())
+
+
 def test_a_beat_may_cancel_its_own_schedule(make_pool):
     pool, beats, handles = make_pool(2), [], queue.SimpleQueue()
     handles.put(pool.schedule(0.001, lambda: beats.append(handles.get(timeout=PATIENCE).cancel())))
