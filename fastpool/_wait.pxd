@@ -27,6 +27,7 @@ cdef class Waiter:
 
 cdef ThisThread this_thread()
 cdef int unblock_threading() except -1
+cdef fp_time duration(seconds) except -1
 cdef fp_time deadline_after(timeout) except -1
 cdef void release_waiters(fp_link *waiters, fp_link *woken, Py_ssize_t limit) noexcept
 cdef void wake(fp_link *woken) noexcept

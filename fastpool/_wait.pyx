@@ -72,6 +72,11 @@ cdef ThisThread this_thread():
     return <ThisThread>thread
 
 
+cdef fp_time duration(seconds) except -1:
+    # For a setting that has been checked.
+    return FP_NEVER if seconds is None or seconds >= 1e9 else <fp_time>(seconds * FP_SECOND)
+
+
 cdef fp_time deadline_after(timeout) except -1:
     if timeout is None:
         return FP_NEVER

@@ -6,8 +6,8 @@ from libc.string cimport memset
 
 from fastpool cimport fp_handler
 from fastpool._native cimport Native, wrap_handler
-from fastpool._os cimport FP_NEVER, FP_SECOND, fp_earlier, fp_load, fp_lock, fp_time, fp_unlock
-from fastpool._wait cimport ThisThread, deadline_after, this_thread
+from fastpool._os cimport FP_NEVER, fp_load, fp_lock, fp_time, fp_unlock
+from fastpool._wait cimport ThisThread, deadline_after, duration, this_thread
 from fastpool.net cimport _core as core
 from fastpool.net._convert cimport check, exception_for, load_framing
 from fastpool.net._core cimport fp_backend, fp_config, fp_engine, fp_socket, fp_stats, fp_worker
@@ -43,10 +43,6 @@ def pollers():
 
 def on_socket_worker():
     return this_thread().serves_sockets
-
-
-cdef fp_time duration(seconds) except -1:
-    return FP_NEVER if seconds is None or seconds >= 1e9 else <fp_time>(seconds * FP_SECOND)
 
 
 cdef class Engine:
@@ -110,7 +106,7 @@ cdef class Engine:
     def stop(self, timeout):
         cdef fp_time deadline = deadline_after(timeout)
         if self.holder == <unsigned long>PyThread_get_thread_ident():  # a finalizer, mid-fork
-            self.stop_when_let_go = fp_earlier(deadline, FP_NEVER)
+            self.stop_when_let_go = deadline
             return
         with nogil:
             core.fp_engine_stop(self.engine, deadline)

@@ -9,10 +9,10 @@ from cpython.object cimport PyObject
 from cpython.pythread cimport PyThread_get_thread_ident
 from libc.limits cimport INT_MAX
 
-from fastpool._os cimport (
-    FP_NEVER, FP_SECOND, fp_link, fp_link_init, fp_list_empty, fp_now, py_lock, py_unlock,
+from fastpool._os cimport FP_NEVER, fp_link, fp_link_init, fp_list_empty, fp_now, py_lock, py_unlock
+from fastpool._wait cimport (
+    Waiter, deadline_after, duration, release_waiters, this_thread, unblock_threading,
 )
-from fastpool._wait cimport Waiter, deadline_after, release_waiters, this_thread, unblock_threading
 from fastpool.pool._call cimport attempt
 from fastpool.pool._future cimport FutureBase, make_future
 from fastpool.pool._queue cimport CANCELLED, COMPLETED, FAILED, HELD, IN_LOBBY, UNCOUNTED, worker_at
@@ -281,7 +281,7 @@ cdef class Crew:
             if self.initialize():
                 worker.context = contextvars.copy_context()
                 try:
-                    queue.serve(worker, idle_time(self.idle_timeout))
+                    queue.serve(worker, duration(self.idle_timeout))
                 finally:
                     if self.finalizer is not None:
                         attempt(self.finalizer, (), False, None, None, self.on_error)
@@ -455,10 +455,6 @@ cdef class Crew:
         for task in orphans:
             if task is not None:
                 task.orphan(error)
-
-
-cdef fp_time idle_time(idle_timeout) except -1:
-    return FP_NEVER if idle_timeout is None else <fp_time>(min(idle_timeout, 1e9) * FP_SECOND)
 
 
 cdef void end_launch(Queue queue, Worker worker, bint give_up, fp_link *woken) noexcept:
