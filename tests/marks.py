@@ -32,9 +32,12 @@ needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="Windows has no 
 needs_unix = pytest.mark.skipif(not hasattr(socket, "AF_UNIX"), reason="Windows has no Unix paths")
 needs_gil = pytest.mark.skipif(FREE_THREADED, reason="without a GIL, objects are freed later")
 needs_proc = pytest.mark.skipif(not Path("/proc/self/fd").is_dir() or WINDOWS, reason="reads /proc")
-measures_memory = pytest.mark.skipif(
-    "asan" in os.environ.get("LD_PRELOAD", ""), reason="AddressSanitizer holds on to freed memory"
-)
+
+_ASAN = "asan" in os.environ.get("LD_PRELOAD", "")
+measures_memory = pytest.mark.skipif(_ASAN, reason="AddressSanitizer holds on to freed memory")
+# For a child that must finish, forked while a server's workers may be allocating without the GIL.
+# Unlike the C library's allocator, the sanitizer's can leave its lock held in that child.
+forks_beside_workers = pytest.mark.skipif(_ASAN, reason="AddressSanitizer is not safe to fork")
 
 
 def allow_descriptors(count):
