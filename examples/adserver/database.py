@@ -26,6 +26,7 @@ WRITE_BATCH = """
     WITH fresh AS (INSERT INTO batches VALUES ($1) ON CONFLICT DO NOTHING RETURNING id)
     INSERT INTO requests SELECT id, target FROM fresh, unnest(string_to_array($2, ' ')) AS target
 """
+READERS = 8
 FLUSH_INTERVAL = 0.1
 MAX_BATCH = 20_000
 MAX_BACKLOG = 500_000  # requests that are not yet logged; past it the service answers 503

@@ -12,11 +12,10 @@ from concurrent.futures import Future
 import psycopg
 import web
 from cluster import Cluster
-from database import FLUSH_INTERVAL, Database, create_tables
+from database import FLUSH_INTERVAL, READERS, Database, create_tables
 
 import fastpool
 
-READERS = 8
 LAST_FLUSH_TIMEOUT = 30
 
 

@@ -21,8 +21,6 @@ sys.path.append(str(Path(__file__).parent.parent / "adserver"))
 import database
 import web
 
-READERS = 8
-
 
 class Service(peers.Peer, asyncio.Protocol):
     def __init__(self, backend: "WithAsyncpg | WithExecutor") -> None:
@@ -48,7 +46,7 @@ class WithExecutor:
     def __init__(self, dsn: str) -> None:
         self.database = database.Database(dsn)
         self.backlog = self.database.backlog
-        self.executor = ThreadPoolExecutor(READERS)
+        self.executor = ThreadPoolExecutor(database.READERS)
         self.loop = asyncio.get_running_loop()
 
     def read(self, client: Service, key: bytes, target: bytes) -> None:
@@ -96,7 +94,8 @@ async def main(kind: str, address: str, dsn: str) -> None:
     if kind == "asyncpg":
         options = psycopg.conninfo.conninfo_to_dict(dsn)
         options["database"] = options.pop("dbname", None)
-        backend = WithAsyncpg([await asyncpg.connect(**options) for _ in range(READERS + 1)])
+        connections = [await asyncpg.connect(**options) for _ in range(database.READERS + 1)]
+        backend = WithAsyncpg(connections)
     else:
         backend = WithExecutor(dsn)
     listener = peers.listen(cli.address(address))
