@@ -310,6 +310,9 @@ def test_ten_times_the_largest_message_takes_linear_time_and_memory():
     framing = fastpool.LengthPrefixed(max_size=160 << 20)
     with server_process(f"handler=echo, framing=fastpool.{framing!r}") as (process, address):
         before, costs = status("VmRSS", process.pid), []
+        # A virtual machine pays several times over for pages that it has not used lately, and only
+        # the large message would meet those. So use enough of them first.
+        bytearray(b"x").ljust(1 << 30)
         with fastpool.Client(address, framing=framing, timeout=PATIENCE) as client:
             for size in (16 << 20, 160 << 20):
                 began = cpu_time(process)
