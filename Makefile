@@ -1,7 +1,7 @@
 # Every target sets up what it needs, in .venv/ and build/.
 PYTHON ?= python3
 RUN := .venv/bin/python
-SOURCES := setup.py $(shell find csrc fastpool -name '*.[ch]' -o -name '*.pyx' -o -name '*.pxd')
+SOURCES := setup.py $(shell find csrc fastpool -name '*.[ch]' -o -name '*.pyx' -o -name '*.px[di]')
 BENCH := $(RUN) examples/bench
 
 .PHONY: bench bench-pool bench-workloads bench-services test test-pythons test-windows \

@@ -1,10 +1,12 @@
 """Argument checks. Each error names the argument."""
 
+import datetime
 import math
 import numbers
 import operator
 import os
 import sys
+import time
 from typing import Any
 
 
@@ -33,6 +35,19 @@ def seconds(name: str, value: Any, *, zero: bool = False) -> float:
 
 def optional_seconds(name: str, value: Any, *, zero: bool = False) -> float | None:
     return None if value is None else seconds(name, value, zero=zero)
+
+
+def delay_until(when: datetime.datetime | float) -> float:
+    """The wall clock is read once, here. A later change to it does not move the timer."""
+    if isinstance(when, datetime.datetime):
+        when = when.timestamp()
+    elif not isinstance(when, numbers.Real):
+        raise TypeError(
+            f"when must be a datetime or a time.time() value, not {type(when).__name__}"
+        )
+    if not math.isfinite(when):
+        raise ValueError(f"when must be finite, not {when}")
+    return float(when) - time.time()
 
 
 def optional_callables(**arguments: object) -> None:

@@ -1,6 +1,6 @@
 # csrc/os and csrc/list.h, as Cython sees them.
 
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int32_t, int64_t, uintptr_t
 
 
 cdef extern from "list.h" nogil:
@@ -57,6 +57,11 @@ cdef extern from "os/spin.h" nogil:
     ctypedef struct fp_spin:
         pass
     bint fp_spin_until(fp_spin *spin, fp_bool (*ready)(void *) noexcept nogil, void *argument)
+
+
+cdef extern from "os/thread.h" nogil:
+    uintptr_t fp_stack_position()
+    uintptr_t fp_stack_floor()
 
 
 cdef extern from "os/memory.h" nogil:

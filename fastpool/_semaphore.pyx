@@ -1,12 +1,15 @@
 """A semaphore whose uncontended operations are one atomic instruction each."""
 
+cimport cython
 from libc.stdint cimport INT64_MAX, int64_t
 
 from fastpool._os cimport (
-    fp_add, fp_add64, fp_atomic, fp_atomic64, fp_link, fp_link_init, fp_load, fp_load64, fp_mutex,
-    fp_mutex_init, fp_replace64, fp_store64, fp_time, py_lock, py_unlock,
+    fp_add, fp_add64, fp_atomic, fp_atomic64, fp_link, fp_link_init, fp_load, fp_load64,
+    fp_replace64, fp_store64, fp_time,
 )
-from fastpool._wait cimport Waiter, deadline_after, release_waiters, wake
+from fastpool._wait cimport (
+    ThisThread, deadline_after, fp_waiter_enlist, fp_wake_waiters, this_thread,
+)
 
 
 cdef class Semaphore:
@@ -14,12 +17,10 @@ cdef class Semaphore:
 
     cdef fp_atomic64 count
     cdef fp_atomic waiting  # threads in the slow path
-    cdef fp_mutex lock
     cdef fp_link waiters
     cdef object __weakref__
 
     def __cinit__(self):
-        fp_mutex_init(&self.lock)
         fp_link_init(&self.waiters)
 
     def __init__(self, int64_t value=1):
@@ -78,25 +79,20 @@ cdef inline void give(Semaphore self, int64_t n) noexcept:
 
 
 cdef void rouse(Semaphore self, int64_t n) noexcept:
-    cdef fp_link woken
-    fp_link_init(&woken)
-    py_lock(&self.lock)
-    release_waiters(&self.waiters, &woken, <Py_ssize_t>min(n, 1 << 30))
-    py_unlock(&self.lock)
-    wake(&woken)
+    with cython.critical_section(self):
+        fp_wake_waiters(&self.waiters, <Py_ssize_t>min(n, 1 << 30))
 
 
 cdef bint wait(Semaphore self, fp_time deadline) except -1:
-    cdef Waiter waiter
+    cdef ThisThread thread = this_thread()
     fp_add(&self.waiting, 1)
     try:
         while True:
-            waiter = Waiter.__new__(Waiter)
-            py_lock(&self.lock)
-            if take(self):
-                py_unlock(&self.lock)
-                return True
-            if not waiter.wait(&self.waiters, &self.lock, deadline):
+            with cython.critical_section(self):
+                if take(self):
+                    return True
+                fp_waiter_enlist(&thread.waiter, &self.waiters)
+            if not thread.wait(self, deadline):
                 return False
     except BaseException:
         rouse(self, 1)  # we may have been woken for a unit that we now leave

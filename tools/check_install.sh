@@ -17,7 +17,7 @@ import pathlib, sys, fastpool
 
 home = pathlib.Path(fastpool.__file__).parent
 assert home.is_relative_to(sys.prefix)
-assert all((home / name).exists() for name in ["py.typed", "__init__.pxd", "pool/_future.pyi"])
+assert all((home / name).exists() for name in ["py.typed", "__init__.pxd", "pool/_core.pyi"])
 assert pathlib.Path(fastpool.get_include(), "fastpool.h").exists()
 with fastpool.Server(fastpool.handlers.echo, "127.0.0.1:0") as server:
     with fastpool.Client(server.address, framing=fastpool.Lines(), timeout=30) as client:

@@ -22,7 +22,7 @@ void fp_mutex_init(fp_mutex *mutex);
 void fp_lock(fp_mutex *mutex);
 void fp_unlock(fp_mutex *mutex);
 
-/* A one-shot event with one waiter. It must outlive the call to fp_unpark. */
+/* An event with one waiter. It must outlive the call to fp_unpark. */
 typedef struct {
     fp_atomic state;
 #if defined(FP_POSIX) && !defined(FP_LINUX)
@@ -35,9 +35,14 @@ enum { FP_PARKER_EMPTY, FP_PARKER_ASLEEP, FP_PARKER_SET };
 
 void fp_parker_init(fp_parker *parker);
 void fp_parker_destroy(fp_parker *parker);
-/* Call once. Returns false if the deadline came first. */
+/* Returns false if the deadline came first. */
 bool fp_park(fp_parker *parker, fp_time deadline);
 void fp_unpark(fp_parker *parker);
+
+/* For the waiter, once no call of fp_unpark can be in progress. */
+static inline void fp_parker_reset(fp_parker *parker) {
+    fp_publish(&parker->state, FP_PARKER_EMPTY);
+}
 
 static inline bool fp_unparked(fp_parker *parker) {
     return fp_load(&parker->state) == FP_PARKER_SET;

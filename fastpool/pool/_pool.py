@@ -10,13 +10,11 @@ from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar
 
 from fastpool import _checks, _lifecycle
 from fastpool._native import Native
-from fastpool.pool import _aio, _map, _parallel
-from fastpool.pool._crew import Crew
+from fastpool.pool import _core
+from fastpool.pool._core import Schedule, Scheduler, Submitter
 from fastpool.pool._future import Future
 from fastpool.pool._map_by_submit import map_by_submit
 from fastpool.pool._standard import StandardAttributes, default_prefix, worker_limit
-from fastpool.pool._submit import Submitter
-from fastpool.pool._timers import Schedule, Timers, delay_until
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -64,25 +62,25 @@ class Pool(Submitter, StandardAttributes):
         _checks.optional_callables(initializer=initializer, finalizer=finalizer, on_error=on_error)
         if when_full not in ("block", "raise"):
             raise ValueError(f"when_full must be 'block' or 'raise', not {when_full!r}")
-        crew = Crew(
-            worker_limit(max_workers),
-            thread_name_prefix or default_prefix(),
-            initializer,
-            initargs,
-            finalizer,
-            sys.maxsize if max_pending is None else _checks.integer("max_pending", max_pending),
-            when_full == "raise",
-            _checks.optional_seconds("idle_timeout", idle_timeout, zero=True),
-            daemon,
-            copy_context,
-            on_error,
+        self._scheduler = scheduler = Scheduler(
+            max_workers=worker_limit(max_workers),
+            name_prefix=thread_name_prefix or default_prefix(),
+            initializer=initializer,
+            initargs=initargs,
+            finalizer=finalizer,
+            max_pending=(
+                sys.maxsize if max_pending is None else _checks.integer("max_pending", max_pending)
+            ),
+            raise_when_full=when_full == "raise",
+            idle_timeout=_checks.optional_seconds("idle_timeout", idle_timeout, zero=True),
+            daemon=daemon,
+            copy_context=copy_context,
+            on_error=on_error,
         )
-        crew.timers = Timers(crew)
-        crew.owner = weakref.ref(self, lambda _: crew.close())
-        self._crew = crew
+        scheduler.owner = weakref.ref(self, scheduler.close_after)
         # Nothing here needs it, but subclasses of the standard pool take it.
         self._shutdown_lock = threading.Lock()
-        _lifecycle.pools.add(crew)
+        _lifecycle.pools.add(scheduler)
 
     def map(
         self,
@@ -124,7 +122,7 @@ class Pool(Submitter, StandardAttributes):
         if buffersize is not None and buffersize < 1:
             raise ValueError("buffersize must be None or > 0")
         if type(self).submit is Submitter.submit and "submit" not in vars(self):
-            return _map.start(self._crew, fn, iterables, timeout, buffersize, ordered)
+            return _core.start_map(self._scheduler, fn, iterables, timeout, buffersize, ordered)
         return map_by_submit(self, fn, iterables, timeout, buffersize, ordered)
 
     def parallel_for(
@@ -138,23 +136,24 @@ class Pool(Submitter, StandardAttributes):
         if chunksize is None:
             # Enough ranges that the threads finish together, even if some start late.
             chunksize = max(n // (8 * (self._max_workers + 1)), 1)
-        _parallel.parallel_for(self._crew, fn, n, _checks.integer("chunksize", chunksize))
+        _core.parallel_for(self._scheduler, fn, n, _checks.integer("chunksize", chunksize))
 
     async def run(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Awaits ``fn(*args, **kwargs)`` on a worker, in a copy of the current context."""
-        call = _aio.start(self._crew, fn, args, kwargs)
+        call = _core.start_in_loop(self._scheduler, fn, args, kwargs)
         try:
             outcome = await call.future
         except BaseException:
             call.withdraw()
             raise
-        return _aio.unwrap(outcome)
+        return _core.unwrap(outcome)
 
     def submit_later(
         self, delay: float, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
     ) -> Future[T]:
         """Like ``submit``, after ``delay`` seconds, and then ahead of the queue."""
-        return self._crew.timers.add(_checks.seconds("delay", delay, zero=True), fn, args, kwargs)
+        delay = _checks.seconds("delay", delay, zero=True)
+        return _core.submit_later(self._scheduler, delay, fn, args, kwargs)
 
     def submit_at(
         self,
@@ -165,7 +164,7 @@ class Pool(Submitter, StandardAttributes):
         **kwargs: P.kwargs,
     ) -> Future[T]:
         """Like ``submit_later``, at a ``datetime`` or a ``time.time()`` value."""
-        return self._crew.timers.add(delay_until(when), fn, args, kwargs)
+        return _core.submit_later(self._scheduler, _checks.delay_until(when), fn, args, kwargs)
 
     def schedule(
         self, interval: float, fn: Callable[P, object], /, *args: P.args, **kwargs: P.kwargs
@@ -175,7 +174,7 @@ class Pool(Submitter, StandardAttributes):
         Beats neither drift nor overlap, and missed ones are skipped.
         """
         interval = _checks.seconds("interval", interval)
-        return Schedule(self._crew, interval, interval, fn, args, kwargs)
+        return _core.schedule(self._scheduler, interval, interval, fn, args, kwargs)
 
     def schedule_at(
         self,
@@ -188,15 +187,17 @@ class Pool(Submitter, StandardAttributes):
     ) -> Schedule:
         """Like ``schedule``, with the first beat at ``when``."""
         interval = _checks.seconds("interval", interval)
-        return Schedule(self._crew, delay_until(when), interval, fn, args, kwargs)
+        return _core.schedule(
+            self._scheduler, _checks.delay_until(when), interval, fn, args, kwargs
+        )
 
     def join(self, timeout: float | None = None) -> bool:
         """Waits until nothing is queued or running, or returns False. The pool stays open."""
-        return self._crew.join(timeout)
+        return self._scheduler.join(timeout)
 
     def cancel_pending(self) -> int:
         """Cancels what is queued, and returns how many that was. The pool stays open."""
-        return self._crew.cancel_pending()
+        return self._scheduler.cancel_pending()
 
     def shutdown(
         self, wait: bool = True, *, cancel_futures: bool = False, timeout: float | None = None
@@ -205,13 +206,13 @@ class Pool(Submitter, StandardAttributes):
 
         With ``wait`` it returns when the workers have ended, or raises ``TimeoutError``.
         """
-        self._crew.close(cancel_futures)
-        if wait and not self._crew.join_threads(timeout):
+        self._scheduler.close(cancel_futures)
+        if wait and not self._scheduler.join_threads(timeout):
             raise TimeoutError(f"the pool's workers were still busy after {timeout} s")
 
     def stats(self) -> PoolStats:
         """Counts of workers and tasks, all from one instant."""
-        return PoolStats(*self._crew.counts())
+        return PoolStats(*self._scheduler.counts())
 
     def __exit__(
         self,
@@ -220,10 +221,10 @@ class Pool(Submitter, StandardAttributes):
         exc_tb: TracebackType | None,
     ) -> Literal[False]:
         if isinstance(exc_val, KeyboardInterrupt):
-            self._crew.close(True)
+            self._scheduler.close(True)
         try:
             self.shutdown(wait=True)
         except KeyboardInterrupt:
-            self._crew.close(True)
+            self._scheduler.close(True)
             raise
         return False

@@ -1,123 +1,98 @@
-cimport cython
-from cpython.object cimport PyObject
+# csrc/pool, as Cython sees it. The queue's lock and counters are not here, on purpose.
 
-from fastpool._os cimport fp_link, fp_list_empty, fp_mutex, fp_time
-from fastpool._wait cimport Waiter
+from libc.stdint cimport uintptr_t
 
-
-# Where a task is. Whichever list it is in holds a reference to it.
-cdef enum:
-    NOWHERE
-    QUEUED  # in `ready` or `due`
-    HELD  # a timer that is not yet due
-    IN_LOBBY  # waiting for room in a full queue
-    DOOMED  # taken out, and about to be discarded
-
-# How an item ended, as an index into Queue.tally.
-cdef enum:
-    COMPLETED
-    FAILED
-    CANCELLED
-    UNCOUNTED
-
-cdef class Worker
+from fastpool._os cimport fp_time
+from fastpool._wait cimport fp_waiter
 
 
-cdef class Task:
-    # Guarded by the queue's lock.
-    cdef fp_link link
-    cdef fp_time due
-    cdef short unclaimed  # items that no worker has taken
-    cdef char place
-    cdef char uncounted  # left out of the tally
+cdef extern from "pool/queue.h" nogil:
+    enum:
+        FP_MAX_ITEMS
+        FP_QUEUED, FP_TIMED, FP_TAKEN
+        FP_COMPLETED, FP_FAILED, FP_CANCELLED, FP_UNCOUNTED
+        FP_HELPER
+        FP_AT_TAIL, FP_AT_HEAD, FP_OR_OVERFLOW, FP_AS_MANY_AS_FIT, FP_PAST_BOUND
+        FP_ADDED, FP_ADDED_NEEDS_THREAD, FP_ADDED_NEEDS_TIMER_THREAD, FP_QUEUE_FULL
+        FP_QUEUE_CLOSED, FP_NOT_LAST, FP_NO_ROOM_FOR_TIMER
+        FP_THE_QUEUED, FP_THE_OVERFLOW, FP_THE_TIMERS, FP_EVERYTHING
+        FP_HAS_ROOM, FP_IS_QUIET, FP_HAS_NO_THREAD
+        FP_RUN, FP_PARK, FP_RETIRE
 
-    cdef Py_ssize_t claim(self) noexcept
-    cdef int execute(self, Worker worker, Py_ssize_t index) except -1
-    cdef int discard(self, error) except -1
-    cdef int orphan(self, error) except -1
+    ctypedef struct fp_task:
+        unsigned char kind
+    int fp_task_place(fp_task *task)
+    bint fp_task_is_waiting(fp_task *task)
+    int fp_task_claimed(fp_task *task)
 
+    ctypedef struct fp_queue:
+        pass
+    ctypedef struct fp_queue_settings:
+        Py_ssize_t max_workers, max_pending
+        fp_time idle_time
+        bint locking
+        void (*retain)(fp_task *task) noexcept
+    ctypedef struct fp_queue_counts:
+        Py_ssize_t workers, running, pending
+        Py_ssize_t totals[4]
+        Py_ssize_t max_workers, max_pending
+        bint closed
+    fp_queue *fp_queue_new(fp_queue_settings *settings)
+    void fp_queue_free(fp_queue *queue)
+    fp_queue_counts fp_queue_count(fp_queue *queue)
+    void fp_queue_set_limits(fp_queue *queue, Py_ssize_t max_workers, Py_ssize_t max_pending)
 
-@cython.final
-cdef class Queue:
-    cdef fp_mutex lock
-    cdef fp_link ready, due, held, lobby, doomed  # tasks
-    cdef fp_link idle, room, quiet  # waiters: workers, submitters, and join or shutdown
-    cdef fp_link roster  # workers, from their reservation until they retire
-    cdef Py_ssize_t max_workers, max_pending
-    cdef Py_ssize_t pending, running, held_count, lobby_count
-    cdef Py_ssize_t tally[4]
-    cdef Py_ssize_t workers  # on the roster; the next four count some of them
-    cdef Py_ssize_t unready  # starting, or in the initializer
-    cdef Py_ssize_t parked
-    cdef Py_ssize_t busy
-    cdef Py_ssize_t blocked  # in an untimed wait on this pool
-    cdef Py_ssize_t threads  # workers, and retired ones still in the finalizer
-    cdef Py_ssize_t launching  # calls of Thread.start in progress
-    cdef bint called  # a parked worker has been woken, and has yet to arrive
-    cdef bint closed
-    cdef bint refused  # the last thread failed to start
+    int fp_queue_add(fp_queue *queue, fp_task *task, int count, int entry)
+    int fp_queue_add_timer(fp_queue *queue, fp_task *task, fp_time due)
 
-    cdef void reset(self) noexcept
-    # These need the lock. Waiters that they put in `woken` are for `unlock`.
-    cdef void unlock(self, fp_link *woken) noexcept
-    cdef void add(self, Task task, int count, bint first, fp_link *woken) noexcept
-    cdef void add_due(self, Task task, fp_link *woken) noexcept
-    cdef void set_aside(self, Task task, int place) noexcept
-    cdef void promote(self, fp_time now, fp_link *woken) noexcept
-    cdef int withdraw(self, Task task, int fate, fp_link *woken) noexcept
-    cdef Py_ssize_t doom(self, fp_link *tasks, int fate, fp_link *woken) noexcept
-    cdef bint is_last(self, Task task) noexcept
-    cdef bint is_short_handed(self) noexcept
-    cdef Py_ssize_t take(self, Task task, Worker worker, fp_link *woken) noexcept
-    cdef void finish(self, Worker worker, int fate, bint idle, fp_link *woken) noexcept
-    cdef void enrol(self, Worker worker) noexcept
-    cdef void retire(self, Worker worker, fp_link *woken) noexcept
-    cdef void settle(self, fp_link *woken) noexcept
-    cdef void rescue(self, fp_link *woken) noexcept
-    # This needs the lock, and returns without it.
-    cdef int wait_for(self, Waiter waiter, Task target, fp_link *waiters,
-                      fp_time deadline) except -1
-    # These take it.
-    cdef Task pop_doomed(self)
-    cdef int discard_doomed(self, Py_ssize_t count, error) except -1
-    cdef int serve(self, Worker worker, fp_time idle_time) except -1
+    ctypedef struct fp_dropped:
+        Py_ssize_t tasks, items
+    bint fp_queue_withdraw(fp_queue *queue, fp_task *task, int fate)
+    fp_dropped fp_queue_drop(fp_queue *queue, int parts, int fate)
+    fp_dropped fp_queue_close(fp_queue *queue, int parts, int fate)
+    fp_task *fp_queue_pop_dropped(fp_queue *queue)
 
+    bint fp_queue_check(fp_queue *queue, int condition, fp_waiter *waiter)
+    bint fp_queue_end_wait(fp_queue *queue, fp_waiter *waiter)
+    void fp_queue_pass_wake_on(fp_queue *queue)
 
-@cython.final
-cdef class Worker:
-    cdef Queue queue
-    cdef object on_error
-    cdef object context  # as the initializer left it
+    ctypedef struct fp_run:
+        pass
+    ctypedef struct fp_runner:
+        pass
+    bint fp_queue_needs_thread(fp_queue *queue)
+    bint fp_queue_reserve(fp_queue *queue, fp_runner *runner, uintptr_t launcher)
+    bint fp_queue_end_launch(fp_queue *queue, fp_runner *runner, bint started)
+    void fp_queue_give_up_launches(fp_queue *queue, uintptr_t launcher)
+    bint fp_queue_thread_refused(fp_queue *queue)
+    bint fp_queue_enter(fp_queue *queue, fp_runner *runner, fp_waiter *waiter)
+    void fp_queue_leave(fp_queue *queue, fp_runner *runner)
 
-    # Guarded by the queue's lock.
-    cdef fp_link link
-    cdef bint enrolled, entered, ready, busy
-    cdef unsigned long launcher  # the thread that is inside Thread.start for it, or 0
-    cdef PyObject *current  # borrowed, like the next two
-    cdef PyObject *waiter  # while blocked
-    cdef PyObject *target
+    ctypedef struct fp_turn:
+        fp_task *task
+        int index
+        bint offer_gil
+        fp_time until
+    int fp_queue_next(fp_queue *queue, fp_runner *runner, fp_turn *turn)
+    void fp_queue_finish(fp_queue *queue, fp_runner *runner, int fate, bint idle)
+    bint fp_queue_finish_and_continue(fp_queue *queue, fp_runner *runner, int fate, fp_turn *turn)
 
-    # Its own thread's.
-    cdef list suspended  # tasks that wait beneath the current one
-    cdef int stride, countdown
-    cdef fp_time last_courtesy
+    fp_time fp_queue_block(fp_queue *queue, fp_runner *runner, fp_task *target)
+    void fp_queue_unblock(fp_queue *queue, fp_runner *runner)
+    bint fp_queue_take_nested(fp_queue *queue, fp_runner *runner, fp_task *target, fp_run *outer,
+                              fp_turn *turn)
+    void fp_queue_resume(fp_queue *queue, fp_runner *runner)
 
-    cdef int be_fair(self) except -1
+    ctypedef struct fp_timer_thread:
+        pass
+    void fp_queue_appoint_timers(fp_queue *queue, fp_timer_thread *thread)
+    fp_time fp_queue_await_timers(fp_queue *queue, fp_timer_thread *thread, fp_waiter *waiter)
+    bint fp_queue_resign_timers(fp_queue *queue, fp_timer_thread *thread)
+    void fp_queue_expire_timers(fp_queue *queue)
+    void fp_queue_keep_timer_thread(fp_queue *queue, int change)
 
-
-cdef PyObject *worker_at(fp_link *link) noexcept
-
-
-cdef inline bint step_within(Queue queue, Task task, Worker worker, int fate) noexcept:
-    # The lock is held. Does `finish` and `take` in one step, if the task's next item is next in the
-    # queue and nobody needs to hear of it.
-    if (
-        queue.ready.next != &task.link or task.unclaimed < 2 or not fp_list_empty(&queue.due)
-        or queue.pending >= queue.max_pending or not fp_list_empty(&queue.room)
-        or worker.suspended or not worker.enrolled
-    ):
-        return False
-    queue.tally[fate] += 1
-    queue.pending -= 1
-    task.unclaimed -= 1
-    return True
+    ctypedef struct fp_running:
+        fp_runner *runner
+        fp_task *task
+    Py_ssize_t fp_queue_list_running(fp_queue *queue, fp_running *found, Py_ssize_t capacity)
+    void fp_queue_after_fork(fp_queue *queue, fp_runner *survivor)

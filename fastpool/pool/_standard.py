@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from fastpool import _checks
-from fastpool.pool._crew import BROKEN, Crew
+from fastpool.pool._core import BROKEN, Scheduler
 
 
 def worker_limit(max_workers: int | None) -> int:
@@ -26,59 +26,59 @@ def default_prefix() -> str:
 
 
 class QueueView:
-    def __init__(self, crew: Crew) -> None:
-        self._crew = crew
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
 
     def qsize(self) -> int:
-        return self._crew.counts()[2]
+        return self._scheduler.counts()[2]
 
     def empty(self) -> bool:
         return not self.qsize()
 
 
 class StandardAttributes(ThreadPoolExecutor):
-    _crew: Crew
+    _scheduler: Scheduler
 
     @property
     def _max_workers(self) -> int:
-        return self._crew.max_workers
+        return self._scheduler.max_workers
 
     @_max_workers.setter
     def _max_workers(self, value: int) -> None:
-        self._crew.set_limits(max_workers=worker_limit(value))
+        self._scheduler.set_limits(max_workers=worker_limit(value))
 
     @property
     def _shutdown(self) -> bool:
-        return self._crew.closed
+        return self._scheduler.closed
 
     @_shutdown.setter
     def _shutdown(self, value: bool) -> None:
         if value:
-            self._crew.close()
+            self._scheduler.close()
 
     @property
     def _thread_name_prefix(self) -> str | None:
-        return self._crew.name_prefix
+        return self._scheduler.name_prefix
 
     @_thread_name_prefix.setter
     def _thread_name_prefix(self, value: str | None) -> None:
-        self._crew.name_prefix = value or default_prefix()
+        self._scheduler.name_prefix = value or default_prefix()
 
     @property
     def _work_queue(self) -> Any:
-        return QueueView(self._crew)
+        return QueueView(self._scheduler)
 
     @_work_queue.setter
     def _work_queue(self, replacement: Any) -> None:
         # The usual way to bound the standard pool.
         if type(replacement) is not queue.Queue:
             raise TypeError("the queue cannot be replaced; see max_pending and submit_first")
-        self._crew.set_limits(max_pending=max(replacement.maxsize, 0) or sys.maxsize)
+        self._scheduler.set_limits(max_pending=max(replacement.maxsize, 0) or sys.maxsize)
 
     @property
     def _threads(self) -> set[threading.Thread]:  # type: ignore[override]
-        return self._crew.threads
+        return self._scheduler.threads
 
     @property
     def _broken(self) -> str | bool:  # type: ignore[override]
-        return self._crew.broken and BROKEN
+        return self._scheduler.broken and BROKEN

@@ -78,17 +78,18 @@ def test_beats_keep_to_their_grid_without_overlap_and_skip_missed_ones(make_pool
     pool, beats, interval = make_pool(4), queue.SimpleQueue(), 0.02
 
     def beat():
-        due, began = handle._due, time.monotonic()
+        due, began = handle._due, time.perf_counter()
         time.sleep(2.5 * interval)
-        beats.put((due, began, time.monotonic()))
+        beats.put((due, began, time.perf_counter()))
 
     handle = pool.schedule_at(time.time() + 0.2, interval, beat)
     seen = [beats.get(timeout=PATIENCE) for _ in range(4)]
     handle.cancel()
-    for (due, _, ended), (next_due, next_began, _) in itertools.pairwise(seen):
+    for (due, began, ended), (next_due, next_began, _) in itertools.pairwise(seen):
         steps = (next_due - due) / interval
         assert steps == pytest.approx(round(steps), abs=1e-4)
-        assert ended <= min(next_due, next_began)
+        assert ended <= next_began
+        assert next_due - due >= ended - began
 
 
 def test_a_schedule_outlives_failures_and_cancel_pending(make_pool):
@@ -107,7 +108,12 @@ def test_a_schedule_outlives_failures_and_cancel_pending(make_pool):
 
 def test_a_schedule_keeps_its_timer_thread_between_beats(make_pool):
     pool, threads = make_pool(1, idle_timeout=0), queue.SimpleQueue()
-    handle = pool.schedule(0.01, lambda: time.sleep(0.02) or threads.put(pool._crew.timers.thread))
+
+    def beat():
+        time.sleep(0.02)
+        threads.put(*(thread for thread in threading.enumerate() if thread.name.endswith("_timer")))
+
+    handle = pool.schedule(0.01, beat)
     (thread,) = {threads.get(timeout=PATIENCE) for _ in range(4)}
     handle.cancel()
     until(lambda: not thread.is_alive())

@@ -1,24 +1,4 @@
-"""parallel_for. The queue holds one ticket for each helper; ranges are claimed from a counter."""
-
-cimport cython
-from cpython.exc cimport PyErr_CheckSignals
-from libc.stdint cimport int64_t
-
-from fastpool cimport fp_range
-from fastpool._native cimport Native
-from fastpool._os cimport (
-    FP_NEVER, fp_add64, fp_atomic, fp_atomic64, fp_exchange, fp_link, fp_link_init, fp_load, fp_now,
-    fp_store, fp_time, py_lock, py_unlock,
-)
-from fastpool._wait cimport Waiter, release_waiters, this_thread
-from fastpool.pool._call cimport Failure, attempt, make_failure
-from fastpool.pool._crew cimport Crew
-from fastpool.pool._queue cimport UNCOUNTED, Queue, Task, Worker
-
-from contextvars import copy_context
-
-from fastpool._errors import NativeError
-from fastpool._signatures import RANGE
+# parallel_for. The queue holds one item for each helper; ranges are claimed from a counter.
 
 
 @cython.final
@@ -31,8 +11,8 @@ cdef class Loop(Task):
     cdef fp_atomic stopped
     cdef Failure failure  # written by whoever sets `stopped` first
 
-    # Guarded by the queue's lock.
-    cdef Py_ssize_t helpers
+    # Under its critical section.
+    cdef Py_ssize_t helpers_done
     cdef fp_link caller
 
     cdef inline bint next(self, int64_t *start, int64_t *stop) noexcept nogil:
@@ -63,7 +43,7 @@ cdef class Loop(Task):
                 if code < 0:
                     first = not fp_exchange(&self.stopped, True)
             if code < 0:
-                failure = make_failure(NativeError(code), self.on_error, False)
+                failure = make_failure(NativeError(code), self.on_error, True)
                 if first:
                     self.failure = failure
                 return 0
@@ -74,90 +54,74 @@ cdef class Loop(Task):
         cdef int64_t start = 0, stop = 0
         if type(self.fn) is Native:
             return self.run_native()
-        context = None if worker is None or self.context is None else self.context.copy()
+        context = None if worker is None or self.context is None else PyContext_Copy(self.context)
         while self.next(&start, &stop):
-            outcome = attempt(self.fn, (start, stop), False, None, context, self.on_error)
-            if type(outcome) is Failure and not fp_exchange(&self.stopped, True):
-                self.failure = outcome
+            if worker is not None:
+                worker.turn.offer_gil = True
+            outcome = attempt(worker, self.fn, (start, stop), False, None, context, self.on_error)
+            if type(outcome) is Failure:
+                self.fail(outcome)
             if worker is None:
                 PyErr_CheckSignals()
-            else:
-                worker.be_fair()
         return 0
 
-    cdef Py_ssize_t claim(self) noexcept:
-        self.helpers += 1
-        return 0
+    cdef void fail(self, Failure failure) noexcept:
+        if not fp_exchange(&self.stopped, True):
+            self.failure = failure
 
-    cdef int execute(self, Worker worker, Py_ssize_t index) except -1:
-        cdef fp_link woken
-        fp_link_init(&woken)
+    cdef int execute(self, Worker worker, int index) except -1:
         try:
             self.take_part(worker)
+        except BaseException as error:  # a range may have been claimed and not run
+            self.fail(make_failure(error, self.on_error, True))
         finally:
-            py_lock(&self.queue.lock)
-            self.helpers -= 1
-            release_waiters(&self.caller, &woken, -1)
-            self.queue.finish(worker, UNCOUNTED, False, &woken)
-            self.queue.unlock(&woken)
+            with cython.critical_section(self):
+                worker.finish(FP_UNCOUNTED, False)
+                self.helpers_done += 1
+                fp_wake_waiters(&self.caller, FP_ALL_WAITERS)
         return 0
 
     cdef int orphan(self, error) except -1:
         fp_link_init(&self.caller)
-        if self.helpers:
-            self.helpers = 0
-            self.failure = make_failure(error, None, True)
+        if self.helpers_done < fp_task_claimed(&self.node):
+            self.helpers_done = FP_MAX_ITEMS
+            self.failure = make_failure(error, None, False)
             fp_store(&self.stopped, True)
         return 0
 
     cdef int wait_for_helpers(self) except -1:
-        cdef Waiter waiter
-        cdef fp_link woken
-        fp_link_init(&woken)
-        py_lock(&self.queue.lock)
-        self.queue.withdraw(self, UNCOUNTED, &woken)
-        self.queue.unlock(&woken)
+        cdef ThisThread thread = this_thread()
+        self.queue.withdraw(self, FP_UNCOUNTED)
         while True:
-            waiter = Waiter.__new__(Waiter)
-            py_lock(&self.queue.lock)
-            if self.helpers <= 0:
-                py_unlock(&self.queue.lock)
-                return 0
-            self.queue.wait_for(waiter, None, &self.caller, FP_NEVER)
+            with cython.critical_section(self):
+                if self.helpers_done >= fp_task_claimed(&self.node):
+                    return 0
+                fp_waiter_enlist(&thread.waiter, &self.caller)
+            wait_for_task(thread, self, self.queue, None, FP_NEVER)
 
 
-def parallel_for(Crew crew, fn, int64_t size, int64_t step):
-    cdef Queue queue = crew.queue
+def parallel_for(Scheduler scheduler, fn, int64_t size, int64_t step):
     cdef Loop loop = Loop.__new__(Loop)
-    cdef fp_link woken
-    fp_link_init(&woken)
     fp_link_init(&loop.caller)
     if type(fn) is Native:
         (<Native>fn).expect(RANGE)
     elif not callable(fn):
         raise TypeError(f"fn must be a callable or fastpool.native(...), not {type(fn).__name__}")
-    loop.queue = queue
+    loop.node.kind = FP_HELPER
+    loop.queue = scheduler.queue
     loop.fn = fn
-    loop.on_error = crew.on_error
-    loop.context = copy_context() if crew.copy_context else None
+    loop.on_error = scheduler.on_error
+    loop.context = PyContext_CopyCurrent() if scheduler.copy_context else None
     loop.size = size
     loop.step = step
     loop.ranges = size // step + (size % step != 0)
-    loop.uncounted = True
 
-    # The caller never waits for room: it can do all the work itself.
-    py_lock(&queue.lock)
-    if queue.closed:
-        py_unlock(&queue.lock)
-        crew.refuse()
-    cdef int64_t tickets = min(
-        loop.ranges - 1, queue.max_workers, queue.max_pending - queue.pending, 1024
-    )
-    if tickets > 0:
-        queue.add(loop, <int>tickets, False, &woken)
-    queue.unlock(&woken)
+    cdef int helpers = min(loop.ranges - 1, scheduler.max_workers, FP_MAX_ITEMS)
     try:
-        crew.staff(None)
+        # The caller never waits for room: it can do all the work itself.
+        scheduler.follow_up(
+            fp_queue_add(loop.queue.state, &loop.node, helpers, FP_AS_MANY_AS_FIT), None
+        )
         loop.take_part(None)
         loop.wait_for_helpers()
     except BaseException:

@@ -1,0 +1,204 @@
+/* A pool's shared state: its tasks, its threads, and who must wake whom.
+ *
+ * Each function is one step under the queue's own lock, and may be called from any thread unless
+ * it takes a runner, which only that runner's thread may pass. None blocks: where a caller must
+ * wait, its waiter is enlisted and it sleeps by itself.
+ *
+ * The queue holds a reference to each task that waits in it. It takes references through `retain`,
+ * and never drops one: it hands them to the caller. So nothing of Python's runs under the lock.
+ *
+ * Two rules keep work moving. Submitters start threads until there is a free runner for each
+ * queued item, or no more are allowed. And while anything is queued, either no runner is parked,
+ * or one is on its way to the queue and will wake the next. */
+#ifndef FP_POOL_QUEUE_H
+#define FP_POOL_QUEUE_H
+
+#include "pool/waiter.h"
+
+#include "pool/task.h"
+
+typedef struct fp_queue fp_queue;
+
+typedef struct {
+    ptrdiff_t max_workers, max_pending;
+    fp_time idle_time; /* after which a thread ends */
+    bool locking;      /* false if the callers already exclude each other, as a GIL makes them */
+    void (*retain)(fp_task *task);
+} fp_queue_settings;
+
+typedef struct {
+    ptrdiff_t workers, running, pending, totals[FP_FATES];
+    ptrdiff_t max_workers, max_pending;
+    bool closed;
+} fp_queue_counts;
+
+/* Returns NULL if there is no memory. */
+fp_queue *fp_queue_new(const fp_queue_settings *settings);
+/* Once fp_queue_pop_dropped has nothing more to give after dropping FP_EVERYTHING. */
+void fp_queue_free(fp_queue *queue);
+fp_queue_counts fp_queue_count(fp_queue *queue);
+/* Zero leaves a limit as it is. */
+void fp_queue_set_limits(fp_queue *queue, ptrdiff_t max_workers, ptrdiff_t max_pending);
+
+/* Ways in. */
+
+enum fp_entry {
+    FP_AT_TAIL = 0,
+    FP_AT_HEAD = 1,
+    FP_OR_OVERFLOW = 2,    /* with no room, it waits outside and holds no thread */
+    FP_AS_MANY_AS_FIT = 4, /* which may be none */
+    FP_PAST_BOUND = 8
+};
+
+enum fp_added {
+    FP_ADDED,
+    FP_ADDED_NEEDS_THREAD, /* the caller starts threads while fp_queue_reserve allows */
+    FP_ADDED_NEEDS_TIMER_THREAD,
+    FP_QUEUE_FULL,
+    FP_QUEUE_CLOSED,
+    FP_NOT_LAST, /* more items for this task would run out of order */
+    FP_NO_ROOM_FOR_TIMER
+};
+
+/* Adds `count` items to a task, which may have been added before. */
+enum fp_added fp_queue_add(fp_queue *queue, fp_task *task, int count, int entry);
+/* A timer that is due goes ahead of the queue, and past its bound. */
+enum fp_added fp_queue_add_timer(fp_queue *queue, fp_task *task, fp_time due);
+
+/* Ways out. */
+
+/* Returns whether the task was waiting. If so the caller now owns the queue's reference. */
+bool fp_queue_withdraw(fp_queue *queue, fp_task *task, enum fp_fate fate);
+
+enum fp_part { FP_THE_QUEUED = 1, FP_THE_OVERFLOW = 2, FP_THE_TIMERS = 4, FP_EVERYTHING = 7 };
+
+typedef struct {
+    ptrdiff_t tasks; /* how often to call fp_queue_pop_dropped */
+    ptrdiff_t items; /* of those, the ones that are in the totals */
+} fp_dropped;
+
+/* Takes those parts out at once. */
+fp_dropped fp_queue_drop(fp_queue *queue, int parts, enum fp_fate fate);
+/* The same, after queueing the timers that are due and refusing new tasks. */
+fp_dropped fp_queue_close(fp_queue *queue, int parts, enum fp_fate fate);
+/* The caller owns the reference. NULL if there is none. */
+fp_task *fp_queue_pop_dropped(fp_queue *queue);
+
+/* Waiting for the queue itself. */
+
+enum fp_condition {
+    FP_HAS_ROOM,     /* or is closed */
+    FP_IS_QUIET,     /* nothing is queued or running */
+    FP_HAS_NO_THREAD /* and nothing is queued */
+};
+
+/* Returns true if the condition holds. Otherwise the waiter is enlisted. */
+bool fp_queue_check(fp_queue *queue, enum fp_condition condition, fp_waiter *waiter);
+/* fp_waiter_leave, for a waiter that the queue enlisted. */
+bool fp_queue_end_wait(fp_queue *queue, fp_waiter *waiter);
+/* For a caller that was woken for room and will not use it. */
+void fp_queue_pass_wake_on(fp_queue *queue);
+
+/* Runners: the threads that run tasks. */
+
+/* An item in progress. */
+typedef struct fp_run {
+    fp_task *task;        /* borrowed; NULL between items */
+    struct fp_run *outer; /* the item that waits beneath this one */
+} fp_run;
+
+/* Embedded by its owner, zeroed, and alive from fp_queue_reserve until it has left or its launch
+ * is given up. Every field is the queue's. */
+typedef struct {
+    fp_link link;
+    fp_run run;
+    fp_waiter *waiter;
+    fp_task *target;    /* while blocked: the task that would end its wait, or NULL */
+    uintptr_t launcher; /* the thread that is starting it, or 0 */
+    bool enrolled, entered, ready, busy, parked, blocked;
+    fp_time idle_until, last_check;
+    int stride, countdown;
+} fp_runner;
+
+/* Whether fp_queue_reserve would succeed. */
+bool fp_queue_needs_thread(fp_queue *queue);
+/* Counts the runner as a thread, if the queue calls for another. The launcher then starts it. */
+bool fp_queue_reserve(fp_queue *queue, fp_runner *runner, uintptr_t launcher);
+/* The launcher's last call. Returns whether the runner is, or may yet be, in the pool. */
+bool fp_queue_end_launch(fp_queue *queue, fp_runner *runner, bool started);
+/* Gives up the launches of one thread, or with 0 of all. */
+void fp_queue_give_up_launches(fp_queue *queue, uintptr_t launcher);
+/* The system gave no thread. Returns whether the pool has none at all. */
+bool fp_queue_thread_refused(fp_queue *queue);
+
+/* The new thread's first call. Returns false if its launch was given up. */
+bool fp_queue_enter(fp_queue *queue, fp_runner *runner, fp_waiter *waiter);
+/* Its last call, whether or not it entered. */
+void fp_queue_leave(fp_queue *queue, fp_runner *runner);
+
+enum fp_step {
+    FP_RUN,   /* run the turn's item, and call fp_queue_finish */
+    FP_PARK,  /* sleep on the runner's waiter until the turn's time */
+    FP_RETIRE /* it is no longer counted as a worker */
+};
+
+typedef struct {
+    fp_task *task; /* the runner owns a reference to it */
+    int index;
+    bool offer_gil; /* it is time to let other threads run */
+    fp_time until;
+} fp_turn;
+
+enum fp_step fp_queue_next(fp_queue *queue, fp_runner *runner, fp_turn *turn);
+/* With `idle`, the runner promises to run nothing of the user's before fp_queue_next. Whoever sees
+ * this result and submits again then reuses it, and starts no thread. */
+void fp_queue_finish(fp_queue *queue, fp_runner *runner, enum fp_fate fate, bool idle);
+/* Finishes, and claims the same task's next item if that is the next in the queue. */
+bool fp_queue_finish_and_continue(fp_queue *queue, fp_runner *runner, enum fp_fate fate,
+                                  fp_turn *turn);
+
+/* Nested waits. When every runner is blocked and no more can be had, one runs its own target. */
+
+/* For a runner that is enlisted somewhere for an untimed wait. Returns when it must wake by itself.
+ * Zero means now: it should leave that list and call fp_queue_take_nested. */
+fp_time fp_queue_block(fp_queue *queue, fp_runner *runner, fp_task *target);
+void fp_queue_unblock(fp_queue *queue, fp_runner *runner);
+/* Claims an item of the target, if it still can. `outer` must live until fp_queue_resume. */
+bool fp_queue_take_nested(fp_queue *queue, fp_runner *runner, fp_task *target, fp_run *outer,
+                          fp_turn *turn);
+void fp_queue_resume(fp_queue *queue, fp_runner *runner);
+
+/* The timer thread. Several may be started at once; one gets the duty, and the others end. */
+
+/* Zeroed, and alive until fp_queue_resign_timers. Every field is the queue's. */
+typedef struct {
+    bool resigned;
+    fp_time idle_until;
+} fp_timer_thread;
+
+/* For its starter, once it has started. */
+void fp_queue_appoint_timers(fp_queue *queue, fp_timer_thread *thread);
+/* Returns when to call fp_queue_expire_timers next, with the waiter enlisted; or 0, to end. */
+fp_time fp_queue_await_timers(fp_queue *queue, fp_timer_thread *thread, fp_waiter *waiter);
+/* Returns whether timers are left with no thread. */
+bool fp_queue_resign_timers(fp_queue *queue, fp_timer_thread *thread);
+/* Queues the timers that are due. From any thread. */
+void fp_queue_expire_timers(fp_queue *queue);
+/* While this count is positive the timer thread stays, with or without timers. */
+void fp_queue_keep_timer_thread(fp_queue *queue, int change);
+
+/* Looking inside. */
+
+typedef struct {
+    fp_runner *runner;
+    fp_task *task; /* the caller owns a reference to it */
+} fp_running;
+
+/* Returns how many items are running, and fills `found` only if they all fit. */
+ptrdiff_t fp_queue_list_running(fp_queue *queue, fp_running *found, ptrdiff_t capacity);
+
+/* In a forked child: forgets every thread, and drops every task as failed. The forking thread's
+ * runner, if it is this queue's, finishes its items as no part of the pool. */
+void fp_queue_after_fork(fp_queue *queue, fp_runner *survivor);
+
+#endif

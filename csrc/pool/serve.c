@@ -1,0 +1,122 @@
+/* A runner's round: take an item, finish it, and park when there is none. */
+#include "pool/queue_state.h"
+
+#define MAX_STRIDE 16
+#define QUICK_STRIDE (200 * FP_MICROSECOND)
+
+/* Looks at the clock every 16 items, or after each one while they are slow. */
+static inline bool is_time_to_check(fp_runner *runner) {
+    if (--runner->countdown > 0)
+        return false;
+    fp_time now = fp_now();
+    if (now - runner->last_check >= QUICK_STRIDE)
+        runner->stride = 1;
+    else if (runner->stride < MAX_STRIDE)
+        runner->stride *= 2;
+    runner->countdown = runner->stride;
+    runner->last_check = now;
+    return true;
+}
+
+/* If that was the last item, the runner gets the queue's reference. Returns whether it was. */
+static inline bool claim(fp_queue *queue, fp_runner *runner, fp_task *task, fp_turn *turn) {
+    bool last = !--task->unclaimed;
+    queue->pending--;
+    turn->index = task->claimed++;
+    turn->offer_gil = is_time_to_check(runner);
+    if (last) {
+        fp_unlink(&task->at.link);
+        fp_task_move(task, FP_TAKEN);
+    }
+    if (queue->overflowing || !fp_list_empty(&queue->room))
+        fp_queue_admit(queue);
+    return last;
+}
+
+void fp_queue_take(fp_queue *queue, fp_runner *runner, fp_task *task, fp_turn *turn) {
+    FP_ASSERT_LOCKED(queue);
+    queue->running++;
+    queue->busy += !runner->busy;
+    runner->busy = true;
+    runner->run.task = turn->task = task;
+    runner->idle_until = 0;
+    if (!claim(queue, runner, task, turn))
+        queue->settings.retain(task);
+    fp_queue_call_runner(queue);
+}
+
+static bool has_idled_enough(fp_queue *queue, fp_runner *runner) {
+    if (queue->settings.idle_time >= FP_NEVER) {
+        runner->idle_until = FP_NEVER;
+        return false;
+    }
+    fp_time now = fp_now();
+    if (!runner->idle_until)
+        runner->idle_until = now + queue->settings.idle_time;
+    return now >= runner->idle_until;
+}
+
+static enum fp_step next(fp_queue *queue, fp_runner *runner, fp_turn *turn) {
+    if (!runner->enrolled)
+        return FP_RETIRE;
+    if (!runner->ready) {
+        runner->ready = true;
+        queue->unready--;
+    }
+    if (runner->parked) {
+        fp_waiter_leave(runner->waiter);
+        runner->parked = queue->called = false;
+        queue->parked--;
+    }
+    if (queue->pending) {
+        fp_queue_take(queue, runner, fp_queue_head(queue), turn);
+        return FP_RUN;
+    }
+    fp_queue_stand_down(queue, runner);
+    if (queue->closed || has_idled_enough(queue, runner)) {
+        fp_queue_retire(queue, runner);
+        return FP_RETIRE;
+    }
+    runner->parked = true;
+    queue->parked++;
+    fp_waiter_enlist(runner->waiter, queue->idle.next);
+    turn->until = runner->idle_until;
+    return FP_PARK;
+}
+
+enum fp_step fp_queue_next(fp_queue *queue, fp_runner *runner, fp_turn *turn) {
+    fp_queue_lock(queue);
+    enum fp_step step = next(queue, runner, turn);
+    fp_queue_unlock(queue);
+    return step;
+}
+
+static void finish(fp_queue *queue, fp_runner *runner) {
+    queue->running--;
+    runner->run.task = NULL;
+}
+
+void fp_queue_finish(fp_queue *queue, fp_runner *runner, enum fp_fate fate, bool idle) {
+    fp_queue_lock(queue);
+    queue->totals[fate]++;
+    finish(queue, runner);
+    if (idle && !runner->run.outer)
+        fp_queue_stand_down(queue, runner);
+    fp_queue_unlock(queue);
+}
+
+bool fp_queue_finish_and_continue(fp_queue *queue, fp_runner *runner, enum fp_fate fate,
+                                  fp_turn *turn) {
+    fp_queue_lock(queue);
+    fp_task *task = runner->run.task;
+    queue->totals[fate]++;
+    /* The last item is left to fp_queue_next, which hands over the queue's reference. */
+    bool more = task->unclaimed > 1 && fp_queue_head(queue) == task && !runner->run.outer &&
+                runner->enrolled;
+    if (more)
+        claim(queue, runner, task, turn);
+    else
+        finish(queue, runner);
+    fp_queue_unlock(queue);
+    return more;
+}

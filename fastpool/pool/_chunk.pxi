@@ -1,0 +1,112 @@
+# The workers' side of map and map_unordered, with no future per item.
+#
+# Input goes into chunks, which are nodes of the queue. Workers claim one item at a time, so a slow
+# item holds back no other, and an ordered map's result replaces its argument in the chunk. A chunk
+# grows only while it is last in the queue, so map items and other tasks stay first in, first out.
+
+cdef extern from "Python.h":
+    """
+    /* One thread at a time has the right to a slot, and the list is never resized. */
+    static inline PyObject *fp_swap_item(PyObject *list, Py_ssize_t index, PyObject *item) {
+        PyObject *old = PyList_GET_ITEM(list, index);
+        PyList_SET_ITEM(list, index, Py_NewRef(item));
+        return old;
+    }
+    """
+    object fp_swap_item(object items, Py_ssize_t index, object item)
+
+cdef enum:
+    SLOT_WAITING
+    SLOT_DONE
+    SLOT_DROPPED
+
+
+@cython.final
+cdef class Job:
+    """What the chunks of one map share with its reader."""
+
+    cdef Queue queue
+    cdef object fn, on_error
+    cdef bint single  # items are arguments, not tuples of them
+    cdef bint with_context  # items are pairs of that and a context
+    cdef object outcomes  # a deque, in order of completion; None for an ordered map
+
+    # Under its critical section, as are the chunks' `states` and `filled`.
+    cdef fp_link reader
+    cdef Py_ssize_t completed, dropped
+    cdef object error  # why items were dropped, if they were not cancelled
+    cdef bint orphaned
+
+
+@cython.final
+cdef class Chunk(Task):
+    cdef Job job
+    cdef list slots
+    cdef char *states
+    cdef Py_ssize_t filled
+
+    def __dealloc__(self):
+        fp_free(self.states)
+
+    cdef inline object run_item(self, Job job, Worker worker, int index):
+        item = fp_swap_item(self.slots, index, None)
+        if not job.with_context:
+            return attempt(worker, job.fn, item, job.single, None, None, job.on_error)
+        item, context = <tuple>item
+        return attempt(worker, job.fn, item, job.single, None, context, job.on_error)
+
+    cdef int execute(self, Worker worker, int index) except -1:
+        # Goes on with this chunk for as long as it is next in the queue.
+        cdef Job job = self.job
+        cdef int fate
+        cdef bint more = True, lost = False
+        while more:
+            outcome = self.run_item(job, worker, index)
+            fate = fate_of(outcome)
+            if job.outcomes is None:
+                fp_swap_item(self.slots, index, outcome)
+            else:
+                lost = not try_append(job.outcomes, outcome)
+            outcome = None
+            with cython.critical_section(job):
+                more = fp_queue_finish_and_continue(
+                    job.queue.state, &worker.runner, fate, &worker.turn
+                )
+                self.states[index] = SLOT_DONE
+                if lost:
+                    job.dropped += 1
+                    if job.error is None:
+                        job.error = MemoryError
+                else:
+                    job.completed += 1
+                fp_wake_waiters(&job.reader, FP_ALL_WAITERS)
+            index = worker.turn.index
+        return 0
+
+    cdef int discard(self, error) except -1:
+        cdef Job job = self.job
+        cdef Py_ssize_t index, start = fp_task_claimed(&self.node)
+        with cython.critical_section(job):
+            for index in range(start, self.filled):
+                self.states[index] = SLOT_DROPPED
+            job.dropped += self.filled - start
+            if job.error is None:
+                job.error = error
+            fp_wake_waiters(&job.reader, FP_ALL_WAITERS)
+        for index in range(start, self.filled):
+            fp_swap_item(self.slots, index, None)
+        return 0
+
+    cdef int orphan(self, error) except -1:
+        fp_link_init(&self.job.reader)
+        self.job.error = error
+        self.job.orphaned = True
+        return 0
+
+
+cdef bint try_append(items, item) noexcept:
+    try:
+        items.append(item)
+    except MemoryError:
+        return False
+    return True

@@ -1,0 +1,104 @@
+import asyncio
+import concurrent.futures
+import threading
+from collections.abc import Callable, Generator, Iterable
+from typing import Any, Generic, ParamSpec, TypeVar, final, type_check_only
+
+from fastpool._native import Native
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+BROKEN: str
+
+class Future(concurrent.futures.Future[_T]): ...
+
+@final
+class Scheduler:
+    threads: set[threading.Thread]
+    name_prefix: str
+    owner: Callable[[], object]
+    on_error: Callable[[BaseException], object] | None
+    copy_context: bool
+    broken: bool
+    closed: bool
+    max_workers: int
+    def __init__(
+        self,
+        *,
+        max_workers: int,
+        name_prefix: str,
+        initializer: Callable[..., object] | None,
+        initargs: Iterable[Any],
+        finalizer: Callable[[], object] | None,
+        max_pending: int,
+        raise_when_full: bool,
+        idle_timeout: float | None,
+        daemon: bool,
+        copy_context: bool,
+        on_error: Callable[[BaseException], object] | None,
+    ) -> None: ...
+    def set_limits(self, max_workers: int = 0, max_pending: int = 0) -> None: ...
+    def counts(self) -> tuple[int, int, int, int, int, int]: ...
+    def cancel_pending(self) -> int: ...
+    def close(self, cancel: bool = False) -> None: ...
+    def close_after(self, _owner: object) -> None: ...
+    def join(self, timeout: float | None) -> bool: ...
+    def join_threads(self, timeout: float | None) -> bool: ...
+    def begin_exit(self) -> None: ...
+    def finish_exit(self) -> None: ...
+    def after_fork(self) -> None: ...
+
+class Submitter:
+    _scheduler: Scheduler
+    def submit(
+        self, fn: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs
+    ) -> Future[_T]: ...
+    def submit_first(
+        self, fn: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs
+    ) -> Future[_T]: ...
+    def spawn(self, fn: Callable[_P, object], /, *args: _P.args, **kwargs: _P.kwargs) -> None: ...
+
+@final
+class Schedule:
+    def cancel(self) -> None: ...
+
+def submit_later(
+    scheduler: Scheduler,
+    delay: float,
+    fn: Callable[..., _T],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+) -> Future[_T]: ...
+def schedule(
+    scheduler: Scheduler,
+    delay: float,
+    interval: float,
+    fn: Callable[..., object],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+) -> Schedule: ...
+def start_map(
+    scheduler: Scheduler,
+    fn: Callable[..., _T],
+    iterables: tuple[Iterable[Any], ...],
+    timeout: float | None,
+    buffersize: int | None,
+    ordered: bool,
+) -> Generator[_T]: ...
+def parallel_for(
+    scheduler: Scheduler, fn: Callable[[int, int], object] | Native, size: int, step: int
+) -> None: ...
+
+@type_check_only
+class _Outcome(Generic[_T]): ...
+
+@final
+class LoopCall(Generic[_T]):
+    future: asyncio.Future[_Outcome[_T]]
+    def withdraw(self) -> None: ...
+
+def start_in_loop(
+    scheduler: Scheduler, fn: Callable[..., _T], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> LoopCall[_T]: ...
+def unwrap(outcome: _Outcome[_T]) -> _T: ...

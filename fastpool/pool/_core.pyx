@@ -1,0 +1,62 @@
+"""The compiled part of the pool: one module, from the files included below.
+
+This is Cython so that no KeyboardInterrupt, or other asynchronous exception, can land between two
+steps of the bookkeeping. One can still come out of any call into Python code, as can
+RecursionError and MemoryError, so each step is finished before such a call, or undone after it.
+
+The queue's lock is private to csrc/pool. What else threads share is under the critical section of
+the object that holds it. A section may call the queue, and never drops a reference: without the
+GIL even that can let other threads in.
+"""
+
+cimport cython
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.list cimport PyList_GET_ITEM
+from cpython.object cimport PyObject, PyTypeObject
+from cpython.pythread cimport PyThread_get_thread_ident
+from cpython.ref cimport Py_DECREF, Py_INCREF, Py_REFCNT
+from libc.stdint cimport int64_t, uintptr_t
+
+from fastpool cimport fp_range
+from fastpool._native cimport Native
+from fastpool._os cimport *
+from fastpool._wait cimport *
+from fastpool.pool._queue cimport *
+
+import concurrent.futures
+import contextvars
+import itertools
+import sys
+import threading
+from _thread import RLock, allocate_lock
+from collections import deque
+from concurrent.futures import CancelledError, InvalidStateError, _base
+from concurrent.futures.thread import BrokenThreadPool
+from functools import partial
+from weakref import ref
+
+from fastpool._errors import NativeError, PoolFull, report
+from fastpool._signatures import RANGE
+
+
+cdef extern from "Python.h":
+    object PyContext_Copy(object)
+    object PyContext_CopyCurrent()
+    int PyContext_Enter(object) except -1
+    int PyContext_Exit(object) except -1
+
+
+include "_task.pxi"
+include "_outcome.pxi"
+include "_worker.pxi"
+include "_call.pxi"
+include "_future.pxi"
+include "_watch.pxi"
+include "_threads.pxi"
+include "_scheduler.pxi"
+include "_timers.pxi"
+include "_submit.pxi"
+include "_chunk.pxi"
+include "_map.pxi"
+include "_parallel.pxi"
+include "_aio.pxi"

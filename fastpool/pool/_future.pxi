@@ -1,0 +1,297 @@
+# The future, which is also the queue's node and holds the call: a task costs one object.
+
+cdef extern from "Python.h":
+    bint PyObject_IS_GC(object)
+    bint PyObject_GC_IsTracked(object)
+    void PyObject_GC_Track(void *)
+    void PyObject_GC_UnTrack(void *)
+    ctypedef object (*newfunc)(PyTypeObject *, object, PyObject *)
+
+cdef enum:
+    IS_PENDING
+    IS_RUNNING  # stored only if set by hand: otherwise it is the queue that knows
+    IS_CANCELLED
+    IS_FINISHED
+
+cdef tuple STATE_NAMES = (
+    _base.PENDING, _base.RUNNING, _base.CANCELLED_AND_NOTIFIED, _base.FINISHED
+)
+
+
+@cython.final
+@cython.trashcan(True)
+cdef class Callback:
+    cdef object fn
+    cdef Callback next
+
+
+cdef class FutureBase(Call):
+    # Under the future's critical section until it is done. From then on the outcome is fixed, and
+    # the callbacks belong to the thread that ended it.
+    cdef Queue queue  # None if it was made by hand
+    cdef object outcome
+    cdef fp_link waiters
+    cdef Callback callbacks  # newest first
+    cdef Watch watch
+
+    def __cinit__(self):
+        fp_link_init(&self.waiters)
+
+    def __init__(self):
+        pass
+
+    def result(self, timeout=None):
+        """Waits, and returns what the call returned or raises what it raised."""
+        if fp_load(&self.state) != IS_FINISHED:
+            self.wait(timeout)
+        return result_of(self.outcome)
+
+    def exception(self, timeout=None):
+        """Waits, and returns what the call raised, or None."""
+        self.wait(timeout)
+        return self._exception
+
+    def cancel(self):
+        """Removes the call from the queue. Returns False if it has started."""
+        cdef bint withdrawn = False, ended = False
+        with cython.critical_section(self):
+            if fp_load(&self.state) == IS_PENDING:
+                withdrawn = self.leave_queue()
+                if fp_task_place(&self.node) != FP_TAKEN:
+                    ended = self.publish(IS_CANCELLED, None)
+        self.conclude(ended, withdrawn)
+        return fp_load(&self.state) == IS_CANCELLED
+
+    def cancelled(self):
+        """Whether it was cancelled."""
+        return self.current_state() == IS_CANCELLED
+
+    def running(self):
+        """Whether the call has started and not ended."""
+        return self.current_state() == IS_RUNNING
+
+    def done(self):
+        """Whether it has finished or was cancelled."""
+        return self.current_state() >= IS_CANCELLED
+
+    def add_done_callback(self, fn):
+        """Calls ``fn(future)`` when it is done, or now if it is."""
+        cdef Callback callback = Callback.__new__(Callback)
+        cdef bint done
+        callback.fn = fn
+        with cython.critical_section(self):
+            done = self.is_done()
+            if not done:
+                callback.next = self.callbacks
+                self.callbacks = callback
+        if done:
+            run_callback(self, fn)
+        else:
+            track(self)
+
+    def set_result(self, result):
+        """For executors and tests. A call that is still queued never runs."""
+        if not self.resolve(IS_FINISHED, result, False):
+            raise InvalidStateError(f"{self._state}: {self!r}")
+
+    def set_exception(self, exception):
+        """For executors and tests. A call that is still queued never runs."""
+        outcome = None if exception is None else make_failure(exception, None, False)
+        FutureBase.set_result(self, outcome)
+
+    def set_running_or_notify_cancel(self):
+        """For executors and tests. Returns False if it was cancelled."""
+        cdef int state
+        with cython.critical_section(self):
+            state = self.state_in_section()
+            if state == IS_PENDING:
+                fp_publish(&self.state, IS_RUNNING)
+        if state == IS_RUNNING or state == IS_FINISHED:
+            raise RuntimeError("Future in unexpected state")
+        return state == IS_PENDING
+
+    def __repr__(self):
+        cdef int state = self.current_state()
+        text = ("pending", "running", "cancelled", "finished")[state]
+        if state == IS_FINISHED and type(self.outcome) is Failure:
+            text += f" raised {type((<Failure>self.outcome).error).__name__}"
+        elif state == IS_FINISHED:
+            text += f" returned {type(self.outcome).__name__}"
+        return f"<{type(self).__name__} at {id(self):#x} state={text}>"
+
+    # What the standard library, and programs that know it well, read.
+
+    @property
+    def _state(self):
+        cdef int state = self.current_state()
+        if state >= IS_CANCELLED and self.watch is not None and not fp_load(&self.watch.told):
+            state = IS_RUNNING
+        return STATE_NAMES[state]
+
+    @property
+    def _result(self):
+        if self.current_state() == IS_FINISHED and type(self.outcome) is not Failure:
+            return self.outcome
+
+    @property
+    def _exception(self):
+        if self.current_state() == IS_FINISHED and type(self.outcome) is Failure:
+            return (<Failure>self.outcome).take()
+
+    @property
+    def _condition(self):
+        return watch_of(self)
+
+    @property
+    def _waiters(self):
+        return watch_of(self).waiters
+
+    def _get_snapshot(self):
+        cdef int state = self.current_state()
+        if state != IS_FINISHED:
+            return state == IS_CANCELLED, state == IS_CANCELLED, None, None
+        return True, False, self._result, self._exception
+
+    cdef inline bint is_done(self) noexcept:
+        return fp_load(&self.state) >= IS_CANCELLED
+
+    cdef inline int state_in_section(self) noexcept:
+        cdef int state = fp_load(&self.state)
+        if state == IS_PENDING and fp_task_place(&self.node) == FP_TAKEN:
+            return IS_RUNNING
+        return state
+
+    cdef inline int current_state(self) noexcept:
+        if self.is_done():
+            return fp_load(&self.state)
+        with cython.critical_section(self):  # a join may have returned for this very future
+            return self.state_in_section()
+
+    cdef int wait(self, timeout) except -1:
+        cdef ThisThread thread
+        cdef fp_time deadline
+        if not self.is_done():
+            deadline = deadline_after(timeout)
+            thread = this_thread()
+            while not self.is_done():
+                with cython.critical_section(self):
+                    if self.is_done():
+                        break
+                    fp_waiter_enlist(&thread.waiter, &self.waiters)
+                if not wait_for_task(thread, self, self.queue, self, deadline):
+                    raise TimeoutError
+        if fp_load(&self.state) == IS_CANCELLED:
+            raise CancelledError
+        return 0
+
+    cdef inline bint leave_queue(self) noexcept:
+        return fp_task_is_waiting(&self.node) and self.queue.withdraw(self, FP_CANCELLED)
+
+    cdef inline bint publish(self, int state, outcome) noexcept:
+        # In the critical section. Returns whether this call ended the future.
+        if self.is_done():
+            return False
+        self.outcome = outcome
+        fp_publish(&self.state, state)
+        fp_wake_waiters(&self.waiters, FP_ALL_WAITERS)
+        if self.watch is not None:
+            self.watch.expect(self)
+        return True
+
+    cdef int conclude(self, bint ended, bint forget) except -1:
+        # After the critical section. `forget` is for a call that this thread kept from running.
+        try:
+            if ended and self.watch is not None:
+                self.watch.flush()
+        finally:
+            if forget:
+                self.forget()
+            if ended and self.callbacks is not None:
+                run_callbacks(self)
+        return 0
+
+    cdef int resolve(self, int state, outcome, bint dropped) except -1:
+        # Ends it without its call, and returns whether it was unfinished.
+        cdef bint withdrawn, ended
+        if PyObject_IS_GC(outcome):
+            track(self)
+        with cython.critical_section(self):
+            withdrawn = self.leave_queue()
+            ended = self.publish(state, outcome)
+        self.conclude(ended, dropped or withdrawn)
+        return ended
+
+    cdef int execute(self, Worker worker, int index) except -1:
+        cdef bint ended, heard
+        outcome = self.invoke(worker)
+        if PyObject_IS_GC(outcome):
+            track(self)
+        with cython.critical_section(self):
+            heard = self.is_done() or self.callbacks is not None or self.watch is not None
+            # If the worker holds the last reference, dropping it may run the user's finalizers.
+            worker.finish(fate_of(outcome), not heard and Py_REFCNT(self) > 1)
+            ended = self.publish(IS_FINISHED, outcome)
+        return self.conclude(ended, False) if heard else 0
+
+    cdef int discard(self, error) except -1:
+        if error is None:
+            return self.resolve(IS_CANCELLED, None, True)
+        return self.resolve(IS_FINISHED, make_failure(error, None, False), True)
+
+    cdef int orphan(self, error) except -1:
+        # The callbacks and the waiting threads are the parent's too.
+        self.callbacks = self.watch = None
+        fp_link_init(&self.waiters)
+        return self.discard(error)
+
+
+class Future(FutureBase, concurrent.futures.Future):
+    """The outcome of a task. A ``concurrent.futures.Future``."""
+
+    __module__ = "fastpool"
+
+    @cython.binding(True)
+    def __setattr__(self, name, value):
+        track(<FutureBase?>self)
+        object.__setattr__(self, name, value)
+
+
+cdef object future_type = Future
+
+
+cdef inline FutureBase make_future(Queue queue):
+    cdef FutureBase future = <FutureBase>(<newfunc>(<PyTypeObject *>FutureBase).tp_new)(
+        <PyTypeObject *>future_type, (), NULL
+    )
+    future.queue = queue
+    # The collector is the largest cost of a kept future. A queued one is alive whatever it finds,
+    # and a finished one can be part of a cycle only once it holds a container: see track().
+    if FP_HAS_GIL:
+        PyObject_GC_UnTrack(<void *>future)
+    return future
+
+
+cdef inline void track(FutureBase future) noexcept:
+    if FP_HAS_GIL and not PyObject_GC_IsTracked(future):
+        PyObject_GC_Track(<void *>future)
+
+
+cdef int run_callback(FutureBase future, fn) except -1:
+    try:
+        fn(future)
+    except Exception:
+        _base.LOGGER.exception("exception calling callback for %r", future)
+    return 0
+
+
+cdef int run_callbacks(FutureBase future) except -1:
+    cdef Callback callback, oldest = None
+    while future.callbacks is not None:
+        callback = future.callbacks
+        future.callbacks = callback.next
+        callback.next = oldest
+        oldest = callback
+    while oldest is not None:
+        run_callback(future, oldest.fn)
+        oldest = oldest.next
+    return 0

@@ -1,0 +1,254 @@
+# The reader's side of map and map_unordered.
+
+
+@cython.final
+cdef class Map:
+    """Feeds chunks to the pool, and takes outcomes from them."""
+
+    cdef Scheduler scheduler
+    cdef Job job
+    cdef object source  # an iterator, or None once it is used up
+    cdef object chunks  # a deque of those still needed, from `first` to `last`
+    cdef Chunk first, last
+    cdef Py_ssize_t position  # the next slot of `first` to read
+    cdef Py_ssize_t known_done  # its slots, or an unordered map's outcomes, below this are ready
+    cdef Py_ssize_t fed, read
+    cdef fp_time deadline
+    cdef bint started
+    cdef bint executing  # under its critical section
+    cdef object __weakref__
+
+    cdef int add_chunk(self, list slots) except -1:
+        cdef Chunk chunk = Chunk.__new__(Chunk)
+        chunk.job = self.job
+        chunk.slots = slots
+        chunk.states = <char *>fp_allocate_zeroed(len(slots))
+        if chunk.states == NULL:
+            raise MemoryError
+        self.chunks.append(chunk)
+        self.last = chunk
+        if self.first is None:
+            self.first = chunk
+        return 0
+
+    cdef bint publish(self, int count) except -1:
+        # Queues that many more slots of the last chunk, unless it can no longer grow.
+        cdef Chunk chunk = self.last
+        cdef int added, entry = FP_AT_TAIL
+        while True:
+            with cython.critical_section(self.job):
+                added = fp_queue_add(self.job.queue.state, &chunk.node, count, entry)
+                if added == FP_ADDED or added == FP_ADDED_NEEDS_THREAD:
+                    chunk.filled += count
+                    self.fed += count
+            if added != FP_QUEUE_FULL:
+                break
+            entry = self.scheduler.wait_for_room()
+        self.scheduler.follow_up(added, chunk)
+        return added != FP_NOT_LAST
+
+    cdef int feed(self, item) except -1:
+        cdef Chunk chunk = self.last
+        if self.job.with_context:
+            item = (item, PyContext_CopyCurrent())
+        while True:
+            if chunk is not None and chunk.filled < len(chunk.slots):
+                fp_swap_item(chunk.slots, chunk.filled, item)
+                if self.publish(1):
+                    return 0
+                fp_swap_item(chunk.slots, chunk.filled, None)
+            self.add_chunk(
+                [None] * (4 if chunk is None else min(2 * chunk.filled + 1, FP_MAX_ITEMS))
+            )
+            chunk = self.last
+
+    cdef int pull(self, Py_ssize_t limit, bint in_bulk) except -1:
+        # Reads up to `limit` items. One that may be slow to come is queued before the next is read.
+        cdef list items
+        while limit > 0:
+            if in_bulk:
+                items = list(itertools.islice(self.source, min(limit, FP_MAX_ITEMS)))
+                if not items:
+                    break
+                self.add_chunk(items)
+                self.publish(<int>len(items))
+                limit -= len(items)
+            else:
+                item = next(self.source, self)
+                if item is self:
+                    break
+                self.feed(item)
+                limit -= 1
+            PyErr_CheckSignals()
+        else:
+            return 0
+        self.source = None
+        return 0
+
+    cdef int give_up(self) except -1:
+        if self.job.error is None:
+            raise CancelledError
+        raise self.job.error
+
+    cdef int drop_first(self) except -1:
+        self.chunks.popleft()
+        self.first = self.chunks[0]
+        return 0
+
+    cdef object next_in_order(self):
+        cdef ThisThread thread = None
+        cdef Job job = self.job
+        cdef Chunk chunk
+        cdef bint hopeless
+        while self.position == self.known_done:
+            while self.position == self.first.filled:
+                self.drop_first()
+                self.position = self.known_done = 0
+            chunk = self.first
+            with cython.critical_section(job):
+                while self.known_done < chunk.filled and chunk.states[self.known_done] == SLOT_DONE:
+                    self.known_done += 1
+                if self.known_done > self.position:
+                    break
+                hopeless = job.orphaned or chunk.states[self.position] == SLOT_DROPPED
+                if thread is not None and not hopeless:
+                    fp_waiter_enlist(&thread.waiter, &job.reader)
+            thread = self.wait(thread, hopeless)
+        return self.next_ready()
+
+    cdef inline object next_ready(self):
+        self.position += 1
+        return fp_swap_item(self.first.slots, self.position - 1, None)
+
+    cdef object next_completed(self):
+        cdef ThisThread thread = None
+        cdef Job job = self.job
+        cdef bint hopeless
+        while self.read == self.known_done:
+            while self.first is not self.last and fp_task_place(&self.first.node) != FP_QUEUED:
+                self.drop_first()
+            with cython.critical_section(job):
+                self.known_done = job.completed
+                if self.known_done > self.read:
+                    break
+                hopeless = job.orphaned or self.read + job.dropped == self.fed
+                if thread is not None and not hopeless:
+                    fp_waiter_enlist(&thread.waiter, &job.reader)
+            thread = self.wait(thread, hopeless)
+        return job.outcomes.popleft()
+
+    cdef ThisThread wait(self, ThisThread thread, bint hopeless):
+        # The first call only finds the thread, which most reads never need.
+        if hopeless:
+            self.give_up()
+        if thread is None:
+            return this_thread()
+        if not wait_for_task(thread, self.job, self.job.queue, self.first, self.deadline):
+            raise TimeoutError
+        return thread
+
+    cdef object advance(self):
+        if self.read == self.fed:
+            raise StopIteration
+        try:
+            if self.source is not None and self.scheduler.owner() is not None:
+                self.pull(1, False)
+            outcome = self.next_in_order() if self.job.outcomes is None else self.next_completed()
+            self.read += 1
+            return result_of(outcome)
+        except StopIteration as error:  # a task's, which must not pass for the end of the results
+            raise RuntimeError("generator raised StopIteration") from error
+
+    cdef int cancel(self) except -1:
+        # From the back, so that no item starts after an earlier one was cancelled.
+        for chunk in reversed(self.chunks):
+            self.job.queue.withdraw(<Chunk>chunk, FP_CANCELLED)
+        return 0
+
+    cdef int begin_call(self) except -1:
+        cdef bint executing
+        with cython.critical_section(self):
+            executing = self.executing
+            self.executing = True
+        if executing:
+            raise ValueError("generator already executing")
+        return 0
+
+    cdef inline void end_call(self) noexcept:
+        with cython.critical_section(self):
+            self.executing = False
+
+    cdef int end(self) except -1:
+        # Like the standard pool's generator, which cancels nothing unless it has been started.
+        if self.started and self.job is not None:
+            self.cancel()
+        self.read = self.fed
+        self.position = self.known_done = 0
+        self.job = self.first = self.last = self.chunks = self.source = None
+        return 0
+
+    # The generator protocol, written out because a real generator would cost as much as a call.
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        if FP_HAS_GIL and self.position < self.known_done and self.is_plain_sailing():
+            self.read += 1
+            return self.next_ready()
+        self.begin_call()
+        self.started = True
+        try:
+            return self.advance()
+        except BaseException:
+            self.end()
+            raise
+        finally:
+            self.end_call()
+
+    cdef inline bint is_plain_sailing(self) noexcept:
+        return (
+            not self.executing and self.source is None and self.job.outcomes is None
+            and type(<object>PyList_GET_ITEM(self.first.slots, self.position)) is not Failure
+        )
+
+    def send(self, value):
+        return next(self)
+
+    def throw(self, error, *legacy):
+        self.close()
+        raise error
+
+    def close(self):
+        self.begin_call()
+        try:
+            self.end()
+        finally:
+            self.end_call()
+
+    def __del__(self):
+        self.end()
+
+
+def start_map(Scheduler scheduler, fn, tuple iterables, timeout, buffersize, bint ordered):
+    """Queues the input, or the first ``buffersize`` items of it, and returns the iterator."""
+    cdef Job job = Job.__new__(Job)
+    job.queue = scheduler.queue
+    job.fn = fn
+    job.on_error = scheduler.on_error
+    job.single = len(iterables) == 1
+    job.with_context = scheduler.copy_context
+    job.outcomes = None if ordered else deque()
+    fp_link_init(&job.reader)
+
+    cdef Map reader = Map.__new__(Map)
+    reader.scheduler = scheduler
+    reader.job = job
+    reader.deadline = deadline_after(timeout)
+    reader.chunks = deque()
+    reader.source = iter(iterables[0]) if job.single else zip(*iterables)
+    # Reading these runs none of the user's code, and never blocks.
+    in_bulk = {type(iterable) for iterable in iterables} <= {list, tuple, range}
+    bounded = fp_queue_count(job.queue.state).max_pending < sys.maxsize
+    reader.pull(buffersize or sys.maxsize, in_bulk and not job.with_context and not bounded)
+    return reader

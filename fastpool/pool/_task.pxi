@@ -1,0 +1,120 @@
+# The queue and its nodes as Python objects, and the references that pass between them.
+
+
+cdef class Task:
+    """A node of the queue, with one item of work or several."""
+
+    cdef fp_task node
+
+    cdef int execute(self, Worker worker, int index) except -1:
+        # Runs the item. It calls fp_queue_finish before anything that can raise.
+        raise NotImplementedError
+
+    cdef int discard(self, error) except -1:
+        # The unclaimed items will never run: they fail with `error`, or with None are cancelled.
+        return 0
+
+    cdef int orphan(self, error) except -1:
+        # In a forked child: whatever is unfinished belongs to the parent.
+        return 0
+
+
+cdef Task sample_task = Task()
+cdef Py_ssize_t NODE_OFFSET = <char *>&sample_task.node - <char *><PyObject *>sample_task
+
+
+cdef inline PyObject *task_at(fp_task *node) noexcept:
+    return <PyObject *>(<char *>node - NODE_OFFSET)
+
+
+cdef void retain_task(fp_task *node) noexcept:
+    Py_INCREF(<object>task_at(node))
+
+
+cdef inline Task adopt_task(fp_task *node):
+    # Takes over a reference that the queue has handed out.
+    cdef Task task = <Task>task_at(node)
+    Py_DECREF(task)
+    return task
+
+
+@cython.final
+cdef class Queue:
+    """Refers to nothing of the user's but tasks, so a finished future can keep it without the
+    collector's knowledge."""
+
+    cdef fp_queue *state
+
+    def __cinit__(self, Py_ssize_t max_workers, Py_ssize_t max_pending, idle_timeout):
+        cdef fp_queue_settings settings
+        settings.max_workers = max_workers
+        settings.max_pending = max_pending
+        settings.idle_time = duration(idle_timeout)
+        settings.locking = not FP_HAS_GIL
+        settings.retain = retain_task
+        self.state = fp_queue_new(&settings)
+        if self.state == NULL:
+            raise MemoryError
+
+    def __dealloc__(self):
+        if self.state != NULL:
+            fp_queue_drop(self.state, FP_EVERYTHING, FP_CANCELLED)
+            while self.pop_dropped() is not None:
+                pass
+            fp_queue_free(self.state)
+
+    cdef inline bint withdraw(self, Task task, int fate) noexcept:
+        # Returns whether it was waiting. The caller holds a reference, so none of ours is the last.
+        cdef bint waiting = fp_queue_withdraw(self.state, &task.node, fate)
+        if waiting:
+            Py_DECREF(task)
+        return waiting
+
+    cdef Task pop_dropped(self):
+        cdef fp_task *node = fp_queue_pop_dropped(self.state)
+        return None if node == NULL else adopt_task(node)
+
+    cdef int discard(self, fp_dropped dropped, error) except -1:
+        cdef Task task
+        interruption = None
+        for _ in range(dropped.tasks):
+            task = self.pop_dropped()  # None only if a callback forked, and this is the child
+            try:
+                if task is not None:
+                    task.discard(error)
+            except BaseException as caught:  # Ctrl-C in a callback must not strand the others
+                interruption = caught
+        if interruption is not None:
+            raise interruption
+        return 0
+
+    cdef int wait(self, int condition, fp_time deadline) except -1:
+        # Returns whether the condition held in time.
+        cdef ThisThread thread = this_thread()
+        while not fp_queue_check(self.state, condition, &thread.waiter):
+            thread.sleep(deadline)
+            if not thread.after_wait(fp_queue_end_wait(self.state, &thread.waiter), deadline):
+                return False
+        return True
+
+    cdef list running(self, Worker but):
+        # The task of each item that is running, on any worker but that one, which may be None.
+        cdef fp_running *found = NULL
+        cdef Py_ssize_t capacity = -1, count = 0, index
+        try:
+            while count > capacity:
+                capacity = count + 8
+                fp_free(found)
+                found = <fp_running *>fp_allocate_zeroed(capacity * sizeof(fp_running))
+                count = 0
+                if found == NULL:
+                    raise MemoryError
+                count = fp_queue_list_running(self.state, found, capacity)
+            return [
+                <Task>task_at(found[index].task) for index in range(count)
+                if but is None or found[index].runner != &but.runner
+            ]
+        finally:
+            for index in range(count):
+                adopt_task(found[index].task)
+            fp_free(found)

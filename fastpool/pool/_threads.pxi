@@ -1,0 +1,59 @@
+# Starting a ``threading.Thread`` so that an exception anywhere in its start leaves nobody waiting.
+
+
+@cython.final
+cdef class Started:
+    """For the Event that ``Thread.start`` waits on. An exception can leave a real one locked, and
+    the new thread would then never run."""
+
+    cdef object unset  # a lock, held until then
+    cdef fp_atomic flag
+
+    def __cinit__(self):
+        self.unset = allocate_lock()
+        self.unset.acquire()
+
+    def is_set(self):
+        return fp_load(&self.flag) != 0
+
+    def set(self):
+        if not fp_exchange(&self.flag, True):
+            self.unset.release()
+
+    def wait(self, timeout=None):
+        if not self.is_set() and self.unset.acquire(True, -1 if timeout is None else timeout):
+            self.unset.release()
+        return self.is_set()
+
+    def _at_fork_reinit(self):
+        pass
+
+
+def _bootstrap(thread, at_end):
+    try:
+        type(thread)._bootstrap(thread)
+    finally:
+        thread._started.set()
+        at_end()
+
+
+cdef object start_thread(target, at_end, name, bint daemon):
+    # `at_end()` is the thread's last call, even if an exception kept it from reaching `target`.
+    # Its context is empty: free-threaded Python would give it its starter's.
+    options = {"context": contextvars.Context()} if sys.version_info >= (3, 14) else {}
+    thread = threading.Thread(target=target, name=name, daemon=daemon, **options)
+    thread._started = Started()
+    thread._bootstrap = partial(_bootstrap, thread, at_end)
+    try:
+        thread.start()
+    finally:
+        del thread._bootstrap
+    return thread
+
+
+cdef int join_thread(thread, fp_time deadline) except -1:
+    thread.join(0.05)
+    while thread.is_alive() and fp_now() < deadline:
+        unblock_threading()
+        thread.join(0.05)
+    return 0

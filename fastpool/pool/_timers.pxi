@@ -1,0 +1,143 @@
+# Delayed and periodic tasks. The queue holds them aside, so that cancelling, shutdown and fork
+# treat them as any other, and one thread brings each in when it is due.
+
+
+@cython.final
+cdef class TimerThread:
+    cdef Scheduler scheduler
+    cdef fp_timer_thread duty
+    cdef fp_atomic has_left
+
+    def __cinit__(self, Scheduler scheduler not None):
+        self.scheduler = scheduler
+
+    def work(self):
+        cdef fp_queue *queue = self.scheduler.queue.state
+        cdef ThisThread thread = this_thread()
+        cdef fp_time until
+        me = threading.current_thread()
+        try:
+            while until := fp_queue_await_timers(queue, &self.duty, &thread.waiter):
+                thread.sleep(until)
+                fp_queue_end_wait(queue, &thread.waiter)
+                fp_queue_expire_timers(queue)
+                self.scheduler.staff(None)
+        finally:
+            self.leave()
+            if not self.scheduler.closed:
+                self.scheduler.timer_threads.discard(me)
+
+    def leave(self):
+        if not fp_exchange(&self.has_left, True):
+            if fp_queue_resign_timers(self.scheduler.queue.state, &self.duty):
+                start_timer_thread(self.scheduler)  # an exception ended this one
+
+
+cdef int start_timer_thread(Scheduler scheduler) except -1:
+    cdef TimerThread timer = TimerThread(scheduler)
+    name = f"{scheduler.name_prefix}_timer"
+    thread = start_thread(timer.work, timer.leave, name, scheduler.daemon)
+    fp_queue_appoint_timers(scheduler.queue.state, &timer.duty)
+    scheduler.timer_threads.add(thread)
+    if fp_load(&timer.has_left) and not scheduler.closed:
+        scheduler.timer_threads.discard(thread)
+    return 0
+
+
+def submit_later(Scheduler scheduler not None, delay, fn, tuple args not None, dict kwargs):
+    cdef FutureBase future = make_future(scheduler.queue)
+    future.prepare(fn, args, kwargs, scheduler.copy_context)
+    try:
+        scheduler.follow_up(
+            fp_queue_add_timer(scheduler.queue.state, &future.node, deadline_after(delay)), None
+        )
+    except BaseException:
+        future.cancel()
+        raise
+    return future
+
+
+@cython.final
+cdef class Schedule(Call):
+    """A repeating task. Each beat sets the timer for the next, so beats never overlap."""
+
+    # The schedule is in the queue, or with the one thread that took it out, which arms or ends it.
+    # `state` is whether it has been cancelled.
+    cdef Scheduler scheduler
+    cdef fp_time due, interval
+    cdef object __weakref__
+
+    def __init__(self):
+        raise TypeError("use Pool.schedule or Pool.schedule_at")
+
+    @property
+    def _due(self):
+        return self.due / 1e9
+
+    def cancel(self):
+        """No beat starts after this. One that is running finishes."""
+        fp_store(&self.state, True)
+        if self.scheduler is not None and self.scheduler.queue.withdraw(self, FP_CANCELLED):
+            self.end()
+
+    cdef void end(self) noexcept:
+        fp_queue_keep_timer_thread(self.scheduler.queue.state, -1)
+        self.forget()
+
+    cdef int arm(self) except -1:
+        cdef int added = fp_queue_add_timer(self.scheduler.queue.state, &self.node, self.due)
+        if added == FP_QUEUE_CLOSED or added == FP_NO_ROOM_FOR_TIMER:
+            self.end()
+        elif fp_load(&self.state):
+            self.cancel()
+        return added
+
+    cdef int rearm(self, fp_time after) except -1:
+        if fp_load(&self.state):
+            self.end()
+            return 0
+        if after >= self.due:
+            self.due += (after - self.due) // self.interval * self.interval
+        self.due = fp_earlier(self.due + self.interval, FP_NEVER)
+        cdef int added = self.arm()
+        return 0 if added == FP_QUEUE_CLOSED else self.scheduler.follow_up(added, None)
+
+    cdef int execute(self, Worker worker, int index) except -1:
+        cdef int fate = FP_CANCELLED
+        try:
+            if not fp_load(&self.state):
+                fate = FP_FAILED
+                context = None if self.context is None else PyContext_Copy(self.context)
+                fate = fate_of(attempt(
+                    worker, self.fn, self.args, self.single, self.kwargs, context, worker.on_error
+                ))
+        finally:
+            worker.finish(fate, False)
+            self.rearm(fp_now())
+        return 0
+
+    cdef int discard(self, error) except -1:
+        if error is not None:
+            make_failure(error, self.scheduler.on_error, True)
+        # With no thread to be had, a beat that was due at once would fail again inside this call.
+        return self.rearm(fp_now() + (0 if error is None else FP_MILLISECOND))
+
+    cdef int orphan(self, error) except -1:
+        fp_store(&self.state, True)
+        self.end()
+        return 0
+
+
+def schedule(Scheduler scheduler not None, delay, interval, fn, tuple args not None, dict kwargs):
+    cdef Schedule handle = Schedule.__new__(Schedule)
+    handle.prepare(fn, args, kwargs, scheduler.copy_context)
+    handle.interval = max(duration(interval), 1)
+    handle.due = deadline_after(0) + (duration(delay) if delay > 0 else -duration(-delay))
+    handle.scheduler = scheduler
+    fp_queue_keep_timer_thread(scheduler.queue.state, 1)
+    try:
+        scheduler.follow_up(handle.arm(), None)
+    except BaseException:
+        handle.cancel()
+        raise
+    return handle

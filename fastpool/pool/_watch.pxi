@@ -1,0 +1,147 @@
+# What the standard ``wait`` and ``as_completed`` need of a future.
+#
+# They read ``_state`` and append to ``_waiters`` while holding ``_condition``, and must neither
+# miss the end nor see it twice. A worker never waits for that lock, which Ctrl-C can leave held:
+#
+# 1. The future ends at once, but ``_state`` says so only after the waiters have been told.
+# 2. They are told under the lock, by the first thread that takes it afresh: the one that ended the
+#    future if the lock is free, or else its holder, on letting go.
+
+
+@cython.final
+cdef class Watch:
+    cdef object lock  # None if the future had ended already
+    cdef Py_ssize_t depth  # the lock's
+    cdef object waiters
+    cdef FutureBase ended  # from its end until the waiters are told
+    cdef fp_atomic untold, told
+
+    def acquire(self, blocking=True, timeout=-1):
+        if self.lock is None:
+            return True
+        return self.take(self.lock.acquire(blocking, timeout))
+
+    def release(self):
+        self.let_go()
+
+    def __enter__(self):
+        return self.lock is None or self.take(self.lock.acquire())
+
+    def __exit__(self, kind, error, traceback):
+        self.let_go()
+
+    cdef bint take(self, bint acquired) except -1:
+        if acquired and not self.depth:
+            try:
+                self.tell()
+            except BaseException:
+                self.lock.release()
+                raise
+        self.depth += acquired
+        return acquired
+
+    cdef int let_go(self) except -1:
+        if self.lock is None:
+            return 0
+        if not self.lock._is_owned():
+            raise RuntimeError("cannot release un-acquired lock")
+        self.depth -= 1
+        self.lock.release()
+        return self.flush()
+
+    cdef inline void expect(self, FutureBase future) noexcept:
+        self.ended = future
+        fp_store(&self.untold, True)
+
+    cdef int flush(self) except -1:
+        if fp_load(&self.untold) and self.lock.acquire(False):
+            try:
+                if not self.depth:
+                    self.tell()
+            finally:
+                self.lock.release()
+        return 0
+
+    cdef int tell(self) except -1:
+        if not fp_load(&self.untold):
+            return 0
+        cdef FutureBase future = self.ended
+        fp_store(&self.untold, False)
+        fp_store(&self.told, True)
+        self.ended = None
+        for waiter in self.waiters:
+            tell_waiter(waiter, future)
+        return 0
+
+
+class NoWaiters(list):
+    """Stays empty: nothing is left to hear of a future that has ended."""
+
+    append = remove = staticmethod(id)
+
+
+cdef Watch NO_WATCH = Watch()
+NO_WATCH.waiters = NoWaiters()
+
+
+cdef Watch watch_of(FutureBase future):
+    cdef Watch fresh = None
+    while True:
+        with cython.critical_section(future):
+            if future.watch is None and future.is_done():
+                return NO_WATCH
+            if future.watch is None:
+                future.watch = fresh
+            if future.watch is not None:
+                return future.watch
+        fresh = Watch.__new__(Watch)
+        fresh.lock = RLock()
+        fresh.waiters = []
+        track(future)
+
+
+cdef object AsCompletedWaiter = _base._AsCompletedWaiter
+cdef object FirstCompletedWaiter = _base._FirstCompletedWaiter
+cdef object AllCompletedWaiter = _base._AllCompletedWaiter
+cdef object Event = threading.Event
+
+
+cdef int tell_waiter(waiter, FutureBase future) except -1:
+    # The standard waiters are told without their own methods, which an asynchronous exception
+    # could leave half done.
+    cdef bint failed = type(future.outcome) is Failure
+    kind = type(waiter)
+    if kind is AsCompletedWaiter:
+        with waiter.lock:
+            waiter.finished_futures.append(future)
+            set_event(waiter.event)
+    elif kind is FirstCompletedWaiter or (
+        kind is AllCompletedWaiter and failed and waiter.stop_on_exception
+    ):
+        waiter.finished_futures.append(future)
+        set_event(waiter.event)
+    elif kind is AllCompletedWaiter:
+        with waiter.lock:
+            waiter.finished_futures.append(future)
+            waiter.num_pending_calls -= 1
+            if not waiter.num_pending_calls:
+                set_event(waiter.event)
+    elif fp_load(&future.state) == IS_CANCELLED:
+        waiter.add_cancelled(future)
+    elif failed:
+        waiter.add_exception(future)
+    else:
+        waiter.add_result(future)
+    return 0
+
+
+cdef int set_event(event) except -1:
+    if type(event) is not Event:
+        event.set()
+    elif not event._flag:
+        with event._cond._lock:
+            event._flag = True
+            sleepers = event._cond._waiters
+            while sleepers:
+                sleepers.popleft().release()
+    return 0
