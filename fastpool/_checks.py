@@ -56,12 +56,20 @@ def optional_callables(**arguments: object) -> None:
             raise TypeError(f"{name} must be a callable, not {type(value).__name__}")
 
 
+def peek(module: str, name: str) -> Any:
+    """An attribute of a module that we do not import. None if nobody has imported it that far."""
+    return getattr(sys.modules.get(module), name, None)
+
+
+def threads_are_green() -> bool:
+    gevent = peek("gevent.monkey", "is_module_patched")
+    eventlet = peek("eventlet.patcher", "is_monkey_patched")
+    return bool((gevent and gevent("threading")) or (eventlet and eventlet("thread")))
+
+
 def real_threads() -> None:
     """Refuses green threads: one that parked in C would stop all the others for ever."""
-    gevent, eventlet = sys.modules.get("gevent.monkey"), sys.modules.get("eventlet.patcher")
-    if (gevent and gevent.is_module_patched("threading")) or (
-        eventlet and eventlet.is_monkey_patched("thread")
-    ):
+    if threads_are_green():
         raise RuntimeError(
             "fastpool needs real threads, but gevent or eventlet has patched threading; "
             "patch with thread=False"

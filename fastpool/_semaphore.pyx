@@ -4,12 +4,25 @@ cimport cython
 from libc.stdint cimport INT64_MAX, int64_t
 
 from fastpool._os cimport (
-    fp_add, fp_add64, fp_atomic, fp_atomic64, fp_link, fp_link_init, fp_load, fp_load64,
+    fp_add, fp_atomic, fp_atomic64, fp_link, fp_link_init, fp_load, fp_load64,
     fp_replace64, fp_store64, fp_time,
 )
 from fastpool._wait cimport (
     ThisThread, deadline_after, fp_waiter_enlist, fp_wake_waiters, this_thread,
 )
+
+import os
+
+cdef unsigned forks = 0
+
+
+def _count_fork():
+    global forks
+    forks += 1
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_count_fork)
 
 
 cdef class Semaphore:
@@ -18,6 +31,7 @@ cdef class Semaphore:
     cdef fp_atomic64 count
     cdef fp_atomic waiting  # threads in the slow path
     cdef fp_link waiters
+    cdef unsigned forks  # as of that list
     cdef object __weakref__
 
     def __cinit__(self):
@@ -48,8 +62,6 @@ cdef class Semaphore:
         """Adds ``n`` units."""
         if n < 1:
             raise ValueError("n must be one or more")
-        if n > 1 and n > INT64_MAX - fp_load64(&self.count):
-            raise OverflowError("n would take the semaphore past its largest value")
         give(self, n)
 
     def __enter__(self):
@@ -71,16 +83,31 @@ cdef inline bint take(Semaphore self) noexcept:
     return False
 
 
-cdef inline void give(Semaphore self, int64_t n) noexcept:
+cdef inline int give(Semaphore self, int64_t n) except -1:
+    cdef int64_t count
+    while True:
+        count = fp_load64(&self.count)
+        if n > INT64_MAX - count:
+            raise OverflowError("this would take the semaphore past its largest value, 2**63 - 1")
+        if fp_replace64(&self.count, count, count + n):
+            break
     # A waiter announces itself and then looks at the count, so one side always sees the other.
-    fp_add64(&self.count, n)
     if fp_load(&self.waiting):
         rouse(self, n)
+    return 0
+
+
+cdef inline fp_link *waiters_of(Semaphore self) noexcept:
+    # In the critical section. A thread that a fork left behind must not be woken for a unit.
+    if self.forks != forks:
+        self.forks = forks
+        fp_link_init(&self.waiters)
+    return &self.waiters
 
 
 cdef void rouse(Semaphore self, int64_t n) noexcept:
     with cython.critical_section(self):
-        fp_wake_waiters(&self.waiters, <Py_ssize_t>min(n, 1 << 30))
+        fp_wake_waiters(waiters_of(self), <Py_ssize_t>min(n, 1 << 30))
 
 
 cdef bint wait(Semaphore self, fp_time deadline) except -1:
@@ -91,7 +118,7 @@ cdef bint wait(Semaphore self, fp_time deadline) except -1:
             with cython.critical_section(self):
                 if take(self):
                     return True
-                fp_waiter_enlist(&thread.waiter, &self.waiters)
+                fp_waiter_enlist(&thread.waiter, waiters_of(self))
             if not thread.wait(self, deadline):
                 return False
     except BaseException:

@@ -5,9 +5,10 @@ Types are compared by what the calling convention sees: a pointer, or an integer
 
 import re
 import struct
-import sys
 from collections.abc import Sequence
 from typing import Any
+
+from fastpool._checks import peek
 
 HANDLER, RANGE = "handler", "range function"
 SPELLINGS = {
@@ -85,13 +86,13 @@ def _describe_cffi(function: Any, ffi: Any) -> tuple[int, str | None]:
 def describe(function: Any) -> tuple[int, str | None]:
     """The address, and the role if the function declares its types."""
     # Nobody holds one of these objects without having imported its library.
-    ctypes, cffi = sys.modules.get("ctypes"), sys.modules.get("_cffi_backend")
+    ctypes_function, ffi = peek("ctypes", "_CFuncPtr"), peek("_cffi_backend", "FFI")
     if hasattr(function, "address") and hasattr(function, "ctypes"):  # a numba cfunc
         return _describe_ctypes(function.ctypes)
-    if ctypes and isinstance(function, ctypes._CFuncPtr):
+    if ctypes_function and isinstance(function, ctypes_function):
         return _describe_ctypes(function)
-    if cffi and isinstance(function, cffi.FFI.CData):
-        return _describe_cffi(function, cffi.FFI())
+    if ffi and isinstance(function, getattr(ffi, "CData", ())):
+        return _describe_cffi(function, ffi())
     raise TypeError(
         "function must be a PyCapsule, a ctypes or cffi function pointer or a numba cfunc, "
         f"not {type(function).__name__}"

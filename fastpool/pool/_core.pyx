@@ -6,7 +6,8 @@ RecursionError and MemoryError, so each step is finished before such a call, or 
 
 The queue's lock is private to csrc/pool. What else threads share is under the critical section of
 the object that holds it. A section may call the queue, and never drops a reference: without the
-GIL even that can let other threads in.
+GIL even that can let other threads in. Never leave one by ``break`` or ``continue``, for which
+Cython 3.3 leaks a reference to the object.
 """
 
 cimport cython
@@ -35,7 +36,8 @@ from concurrent.futures.thread import BrokenThreadPool
 from functools import partial
 from weakref import ref
 
-from fastpool._errors import NativeError, PoolFull, report
+from fastpool import _checks
+from fastpool._errors import NativeError, PoolFull, log_failure, report
 from fastpool._signatures import RANGE
 
 

@@ -173,16 +173,19 @@ cdef class FutureBase(Call):
         if not self.is_done():
             deadline = deadline_after(timeout)
             thread = this_thread()
-            while not self.is_done():
-                with cython.critical_section(self):
-                    if self.is_done():
-                        break
-                    fp_waiter_enlist(&thread.waiter, &self.waiters)
+            while not self.is_done() and self.enlist(thread):
                 if not wait_for_task(thread, self, self.queue, self, deadline):
                     raise TimeoutError
         if fp_load(&self.state) == IS_CANCELLED:
             raise CancelledError
         return 0
+
+    cdef inline bint enlist(self, ThisThread thread) noexcept:
+        with cython.critical_section(self):
+            if self.is_done():
+                return False
+            fp_waiter_enlist(&thread.waiter, &self.waiters)
+        return True
 
     cdef inline bint leave_queue(self) noexcept:
         return fp_task_is_waiting(&self.node) and self.queue.withdraw(self, FP_CANCELLED)
@@ -291,7 +294,19 @@ cdef int run_callbacks(FutureBase future) except -1:
         future.callbacks = callback.next
         callback.next = oldest
         oldest = callback
+    interruption = None
     while oldest is not None:
-        run_callback(future, oldest.fn)
+        try:
+            run_callback(future, oldest.fn)
+        except BaseException as error:  # a later one may be all that wakes a coroutine
+            interruption = error
         oldest = oldest.next
+    if interruption is not None:
+        raise interruption
     return 0
+
+
+def report_to(on_error, future):
+    """A done callback: if nothing reads the failure, it goes to ``on_error`` and not to the log."""
+    if isinstance(future, FutureBase) and type((<FutureBase>future).outcome) is Failure:
+        (<Failure>(<FutureBase>future).outcome).report_to(on_error)

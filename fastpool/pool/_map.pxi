@@ -8,6 +8,7 @@ cdef class Map:
     cdef Scheduler scheduler
     cdef Job job
     cdef object source  # an iterator, or None once it is used up
+    cdef object pool  # kept as long, since dropping it would shut it down
     cdef object chunks  # a deque of those still needed, from `first` to `last`
     cdef Chunk first, last
     cdef Py_ssize_t position  # the next slot of `first` to read
@@ -82,7 +83,7 @@ cdef class Map:
             PyErr_CheckSignals()
         else:
             return 0
-        self.source = None
+        self.source = self.pool = None
         return 0
 
     cdef int give_up(self) except -1:
@@ -108,12 +109,11 @@ cdef class Map:
             with cython.critical_section(job):
                 while self.known_done < chunk.filled and chunk.states[self.known_done] == SLOT_DONE:
                     self.known_done += 1
-                if self.known_done > self.position:
-                    break
                 hopeless = job.orphaned or chunk.states[self.position] == SLOT_DROPPED
-                if thread is not None and not hopeless:
+                if self.position == self.known_done and thread is not None and not hopeless:
                     fp_waiter_enlist(&thread.waiter, &job.reader)
-            thread = self.wait(thread, hopeless)
+            if self.position == self.known_done:
+                thread = self.wait(thread, hopeless)
         return self.next_ready()
 
     cdef inline object next_ready(self):
@@ -129,12 +129,11 @@ cdef class Map:
                 self.drop_first()
             with cython.critical_section(job):
                 self.known_done = job.completed
-                if self.known_done > self.read:
-                    break
                 hopeless = job.orphaned or self.read + job.dropped == self.fed
-                if thread is not None and not hopeless:
+                if self.read == self.known_done and thread is not None and not hopeless:
                     fp_waiter_enlist(&thread.waiter, &job.reader)
-            thread = self.wait(thread, hopeless)
+            if self.read == self.known_done:
+                thread = self.wait(thread, hopeless)
         return job.outcomes.popleft()
 
     cdef ThisThread wait(self, ThisThread thread, bint hopeless):
@@ -151,7 +150,7 @@ cdef class Map:
         if self.read == self.fed:
             raise StopIteration
         try:
-            if self.source is not None and self.scheduler.owner() is not None:
+            if self.source is not None:
                 self.pull(1, False)
             outcome = self.next_in_order() if self.job.outcomes is None else self.next_completed()
             self.read += 1
@@ -184,7 +183,7 @@ cdef class Map:
             self.cancel()
         self.read = self.fed
         self.position = self.known_done = 0
-        self.job = self.first = self.last = self.chunks = self.source = None
+        self.job = self.first = self.last = self.chunks = self.source = self.pool = None
         return 0
 
     # The generator protocol, written out because a real generator would cost as much as a call.
@@ -230,12 +229,14 @@ cdef class Map:
         self.end()
 
 
-def start_map(Scheduler scheduler, fn, tuple iterables, timeout, buffersize, bint ordered):
+def start_map(Submitter pool not None, fn, tuple iterables not None, timeout, buffersize,
+              bint ordered):
     """Queues the input, or the first ``buffersize`` items of it, and returns the iterator."""
+    cdef Scheduler scheduler = scheduler_of(pool)
     cdef Job job = Job.__new__(Job)
     job.queue = scheduler.queue
     job.fn = fn
-    job.on_error = scheduler.on_error
+    job.on_error = scheduler.on_error_for("items of a map")
     job.single = len(iterables) == 1
     job.with_context = scheduler.copy_context
     job.outcomes = None if ordered else deque()
@@ -243,6 +244,7 @@ def start_map(Scheduler scheduler, fn, tuple iterables, timeout, buffersize, bin
 
     cdef Map reader = Map.__new__(Map)
     reader.scheduler = scheduler
+    reader.pool = pool
     reader.job = job
     reader.deadline = deadline_after(timeout)
     reader.chunks = deque()

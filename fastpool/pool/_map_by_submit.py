@@ -1,48 +1,59 @@
-"""map for a pool whose ``submit`` is overridden, which must then see every item."""
+"""map for a pool whose ``submit`` is overridden or patched, which must then see every item."""
 
+import functools
 import itertools
-import time
-import weakref
 from _queue import Empty, SimpleQueue  # gevent replaces queue.SimpleQueue with one for greenlets
 from collections import OrderedDict
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Executor, Future
 from typing import Any, TypeVar
 
+from fastpool.pool._core import Scheduler, now, report_to
+
 T = TypeVar("T")
 
 
 def map_by_submit(
-    pool: Executor,
+    pool: Executor | None,
+    scheduler: Scheduler,
     fn: Callable[..., T],
     iterables: tuple[Iterable[Any], ...],
     timeout: float | None,
     buffersize: int | None,
     ordered: bool,
 ) -> Generator[T, None, None]:
-    deadline = None if timeout is None else time.monotonic() + timeout
+    deadline = None if timeout is None else now() + timeout
     source = zip(*iterables, strict=False)
-    pool_ref = weakref.ref(pool)
+    summarize = functools.partial(report_to, scheduler.on_error_for("items of a map"))
     unread: OrderedDict[Future[T], None] = OrderedDict()
     completed: SimpleQueue[Future[T]] = SimpleQueue()
 
     def feed(count: int | None) -> None:
-        if (owner := pool_ref()) is not None:
-            for args in itertools.islice(source, count):
-                future = owner.submit(fn, *args)
-                unread[future] = None
-                if not ordered:
-                    future.add_done_callback(completed.put)
+        nonlocal pool
+        if pool is None:
+            return
+        before = len(unread)
+        for args in itertools.islice(source, count):
+            future = pool.submit(fn, *args)
+            unread[future] = None
+            future.add_done_callback(summarize)
+            if not ordered:
+                future.add_done_callback(completed.put)
+        if len(unread) - before != count:  # the input is used up, so the pool may go
+            pool = None
 
     def take() -> T:
-        left = None if deadline is None else max(deadline - time.monotonic(), 0)
+        left = None if deadline is None else max(deadline - now(), 0)
         try:
             future = next(iter(unread)) if ordered else completed.get(timeout=left)
         except Empty:
             raise TimeoutError from None
-        result = future.result(left)
-        del unread[future]
-        return result
+        try:
+            return future.result(left)
+        finally:
+            if future.done():
+                del unread[future]
+            del future  # it holds the exception, whose traceback holds this frame
 
     def results() -> Generator[T, None, None]:
         try:
@@ -51,8 +62,8 @@ def map_by_submit(
                     feed(1)
                 yield take()
         finally:
-            for future in unread:
-                future.cancel()
+            while unread:
+                unread.popitem()[0].cancel()
 
     feed(buffersize)
     return results()

@@ -43,9 +43,48 @@ cdef class Failure:
             self.unread = False
             report(self.on_error, self.error)
 
+    cdef void report_to(self, on_error) noexcept:
+        self.on_error = on_error
+        if self.unread and type(on_error) is Summary:
+            fp_add(&(<Summary>on_error).unread, 1)
+
     cdef object take(self):
+        if self.unread and type(self.on_error) is Summary:
+            fp_add(&(<Summary>self.on_error).unread, -1)
         self.unread = False
         return MemoryError() if self is NO_MEMORY else self.error
+
+
+@cython.final
+cdef class Summary:
+    """An ``on_error`` that logs once, when the last failure that could reach it has gone."""
+
+    cdef object what
+    cdef object first
+    cdef fp_atomic unread, calls
+    cdef bint ended
+
+    def __cinit__(self, what):
+        self.what = what
+
+    def __call__(self, error):
+        if not fp_add(&self.calls, 1):
+            self.first = error
+            if self.ended:  # in a cycle, the collector may finalize this before the failures
+                self.log()
+
+    def __del__(self):
+        self.ended = True
+        if self.first is not None:
+            self.log()
+
+    cdef int log(self) except -1:
+        cdef int count = fp_load(&self.unread)
+        if count > 1:
+            log_failure(f"{count} {self.what} failed unread; only this one is logged", self.first)
+        else:
+            report(None, self.first)
+        return 0
 
 
 cdef Failure NO_MEMORY = Failure()
@@ -55,8 +94,8 @@ cdef Failure make_failure(error, on_error, bint unread):
     cdef Failure failure = <Failure>fp_new_or(NO_MEMORY, ())
     if failure is not NO_MEMORY:
         failure.error = error
-        failure.on_error = on_error
         failure.unread = unread
+        failure.report_to(on_error)
     return failure
 
 
@@ -77,3 +116,11 @@ cdef inline object result_of(outcome):
     if type(outcome) is Failure:
         raise (<Failure>outcome).take()
     return outcome
+
+
+cdef object copy_of(error):
+    # For one of many tasks that fail alike: a shared exception's traceback grows with each reader.
+    try:
+        return None if error is None else type(error)(*error.args)
+    except BaseException:
+        return error

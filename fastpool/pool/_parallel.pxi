@@ -100,7 +100,8 @@ cdef class Loop(Task):
             wait_for_task(thread, self, self.queue, None, FP_NEVER)
 
 
-def parallel_for(Scheduler scheduler, fn, int64_t size, int64_t step):
+def parallel_for(Submitter pool not None, fn, int64_t size, int64_t step):
+    cdef Scheduler scheduler = scheduler_of(pool)
     cdef Loop loop = Loop.__new__(Loop)
     fp_link_init(&loop.caller)
     if type(fn) is Native:
@@ -110,7 +111,7 @@ def parallel_for(Scheduler scheduler, fn, int64_t size, int64_t step):
     loop.node.kind = FP_HELPER
     loop.queue = scheduler.queue
     loop.fn = fn
-    loop.on_error = scheduler.on_error
+    loop.on_error = scheduler.on_error_for("ranges of a parallel_for")
     loop.context = PyContext_CopyCurrent() if scheduler.copy_context else None
     loop.size = size
     loop.step = step

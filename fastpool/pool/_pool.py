@@ -122,8 +122,8 @@ class Pool(Submitter, StandardAttributes):
         if buffersize is not None and buffersize < 1:
             raise ValueError("buffersize must be None or > 0")
         if type(self).submit is Submitter.submit and "submit" not in vars(self):
-            return _core.start_map(self._scheduler, fn, iterables, timeout, buffersize, ordered)
-        return map_by_submit(self, fn, iterables, timeout, buffersize, ordered)
+            return _core.start_map(self, fn, iterables, timeout, buffersize, ordered)
+        return map_by_submit(self, self._scheduler, fn, iterables, timeout, buffersize, ordered)
 
     def parallel_for(
         self, fn: Callable[[int, int], object] | Native, n: int, *, chunksize: int | None = None
@@ -136,17 +136,18 @@ class Pool(Submitter, StandardAttributes):
         if chunksize is None:
             # Enough ranges that the threads finish together, even if some start late.
             chunksize = max(n // (8 * (self._max_workers + 1)), 1)
-        _core.parallel_for(self._scheduler, fn, n, _checks.integer("chunksize", chunksize))
+        _core.parallel_for(self, fn, n, _checks.integer("chunksize", chunksize))
 
     async def run(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Awaits ``fn(*args, **kwargs)`` on a worker, in a copy of the current context."""
         call = _core.start_in_loop(self._scheduler, fn, args, kwargs)
         try:
-            outcome = await call.future
+            return _core.unwrap(await call.future)
         except BaseException:
             call.withdraw()
             raise
-        return _core.unwrap(outcome)
+        finally:
+            del call  # it holds the exception, whose traceback holds this frame
 
     def submit_later(
         self, delay: float, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs

@@ -7,8 +7,8 @@ cdef enum:
 
 
 cdef bint may_block() except -1:
-    asyncio = sys.modules.get("asyncio.events")
-    return not this_thread().serves_sockets and not (asyncio and asyncio._get_running_loop())
+    running_loop = _checks.peek("asyncio.events", "_get_running_loop")
+    return not this_thread().serves_sockets and not (running_loop and running_loop())
 
 
 @cython.final
@@ -59,6 +59,10 @@ cdef class Scheduler:
             now.workers, now.running, now.pending, now.totals[<int>FP_COMPLETED],
             now.totals[<int>FP_FAILED], now.totals[<int>FP_CANCELLED],
         )
+
+    def on_error_for(self, what):
+        """For work that can fail many times over."""
+        return Summary(what) if self.on_error is None else self.on_error
 
     # Ways in.
 
@@ -269,4 +273,4 @@ cdef class Scheduler:
             orphans.append(task)
         error = RuntimeError("the process forked before this task ended; it runs in the parent")
         for task in orphans:
-            task.orphan(error)
+            task.orphan(copy_of(error))

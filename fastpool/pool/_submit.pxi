@@ -1,8 +1,20 @@
 # The methods of Pool that are called once per task.
 
 
+class NotInitialized(RuntimeError, AttributeError):
+    """The standard pool raises AttributeError, which ``hasattr`` and ``getattr`` expect."""
+
+
 cdef class Submitter:
-    cdef public Scheduler _scheduler
+    cdef Scheduler scheduler
+
+    @property
+    def _scheduler(self):
+        return scheduler_of(self)
+
+    @_scheduler.setter
+    def _scheduler(self, Scheduler scheduler not None):
+        self.scheduler = scheduler
 
     def submit(self, fn, /, *args, **kwargs):
         """Queues ``fn(*args, **kwargs)``, first in, first out, and returns its Future."""
@@ -21,9 +33,9 @@ cdef class Submitter:
 
 
 cdef inline Scheduler scheduler_of(Submitter pool):
-    if pool._scheduler is None:
-        raise RuntimeError("Pool.__init__ was not called")
-    return pool._scheduler
+    if pool.scheduler is None:
+        raise NotInitialized("Pool.__init__ was not called")
+    return pool.scheduler
 
 
 cdef inline FutureBase submit(Scheduler scheduler, fn, tuple args, dict kwargs, int entry):

@@ -81,7 +81,7 @@ cdef class Queue:
             task = self.pop_dropped()  # None only if a callback forked, and this is the child
             try:
                 if task is not None:
-                    task.discard(error)
+                    task.discard(copy_of(error))
             except BaseException as caught:  # Ctrl-C in a callback must not strand the others
                 interruption = caught
         if interruption is not None:

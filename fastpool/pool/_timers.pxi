@@ -44,6 +44,11 @@ cdef int start_timer_thread(Scheduler scheduler) except -1:
     return 0
 
 
+def now():
+    """Seconds on the timers' clock, which no patch of the time module reaches."""
+    return fp_now() / 1e9
+
+
 def submit_later(Scheduler scheduler not None, delay, fn, tuple args not None, dict kwargs):
     cdef FutureBase future = make_future(scheduler.queue)
     future.prepare(fn, args, kwargs, scheduler.copy_context)

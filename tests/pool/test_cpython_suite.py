@@ -56,4 +56,5 @@ def test_cpythons_tests_pass(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(SWAP)
     done = run(script(RUNNER), env=child_environment(tmp_path), cwd=tmp_path)
     assert done.returncode == 0, done.stderr
+    assert "Warning" not in done.stderr
     assert int(re.search(r"Ran (\d+) tests", done.stderr)[1]) >= 40

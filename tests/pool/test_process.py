@@ -62,7 +62,8 @@ def test_ctrl_c_interrupts_every_wait_and_leaves_it_working(call):
 @pytest.mark.parametrize(
     "fill", ["for _ in range(10**6): pool.spawn(sum, work)", "pool.map(sum, [work] * 10**6)"]
 )
-def test_a_million_c_tasks_leave_turns_for_other_threads_and_ctrl_c(fill):
+def test_a_million_c_tasks_leave_turns_for_other_threads_and_ctrl_c(fill, monkeypatch):
+    monkeypatch.setenv("PYTHON_GIL", "1")  # which a free-threaded build can be given
     left = output_of(
         program(f"""
         pool, gate, work = fastpool.Pool(1), threading.Event(), range(5000)

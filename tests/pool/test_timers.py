@@ -3,6 +3,7 @@ import gc
 import itertools
 import math
 import queue
+import random
 import threading
 import time
 import weakref
@@ -145,3 +146,26 @@ def test_a_beat_may_cancel_its_own_schedule(make_pool):
 def test_a_bad_time_is_named(make_pool, method, arguments, name):
     with pytest.raises((TypeError, ValueError), match=name):
         getattr(make_pool(1), method)(*arguments, int)
+
+
+def test_timers_keep_their_own_clock(make_pool, monkeypatch):
+    pool, beat, began = make_pool(1), threading.Event(), time.perf_counter()
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "monotonic", lambda: 1.6e9)
+        later, handle = pool.submit_later(0.03, time.perf_counter), pool.schedule(0.01, beat.set)
+    assert later.result(PATIENCE) - began >= 0.03
+    assert beat.wait(PATIENCE)
+    handle.cancel()
+
+
+def test_many_timers_fire_in_order_whichever_are_cancelled(make_pool):
+    pool, order, rng = make_pool(1), [], random.Random(1)
+    delays = [rng.randrange(3) for _ in range(3000)]
+    with occupied(pool):
+        futures = [pool.submit_later(1000 * d, order.append, n) for n, d in enumerate(delays)]
+        futures += [pool.submit_later(0.02, order.append, n) for n in range(3000, 6000)]
+        cancelled = {n for n in rng.sample(range(6000), 3000) if futures[n].cancel()}
+    wanted = [n for n in range(6000) if n not in cancelled and (n >= 3000 or not delays[n])]
+    futures[wanted[-1]].result(PATIENCE)
+    pool.shutdown(cancel_futures=True)
+    assert order == wanted
