@@ -141,6 +141,17 @@ bool fp_queue_withdraw(fp_queue *queue, fp_task *task, enum fp_fate fate) {
     return waiting;
 }
 
+fp_task *fp_queue_withdraw_head(fp_queue *queue) {
+    fp_queue_lock(queue);
+    fp_task *task = fp_queue_head(queue);
+    if (task) {
+        remove_task(queue, task, FP_CANCELLED);
+        fp_queue_settle(queue);
+    }
+    fp_queue_unlock(queue);
+    return task;
+}
+
 static fp_task *next_in(fp_queue *queue, int parts) {
     if (parts & FP_THE_OVERFLOW && queue->overflowing)
         return fp_task_at(queue->overflow.next);
@@ -173,6 +184,12 @@ fp_dropped fp_queue_close(fp_queue *queue, int parts, enum fp_fate fate) {
     fp_dropped dropped = drop(queue, parts, fate);
     fp_queue_unlock(queue);
     return dropped;
+}
+
+void fp_queue_reopen(fp_queue *queue) {
+    fp_queue_lock(queue);
+    queue->closed = false;
+    fp_queue_unlock(queue);
 }
 
 fp_task *fp_queue_pop_dropped(fp_queue *queue) {

@@ -69,6 +69,8 @@ enum fp_added fp_queue_add_timer(fp_queue *queue, fp_task *task, fp_time due);
 
 /* Returns whether the task was waiting. If so the caller now owns the queue's reference. */
 bool fp_queue_withdraw(fp_queue *queue, fp_task *task, enum fp_fate fate);
+/* The same for the task that is next, which counts as cancelled. NULL if there is none. */
+fp_task *fp_queue_withdraw_head(fp_queue *queue);
 
 enum fp_part { FP_THE_QUEUED = 1, FP_THE_OVERFLOW = 2, FP_THE_TIMERS = 4, FP_EVERYTHING = 7 };
 
@@ -81,6 +83,7 @@ typedef struct {
 fp_dropped fp_queue_drop(fp_queue *queue, int parts, enum fp_fate fate);
 /* The same, after queueing the timers that are due and refusing new tasks. */
 fp_dropped fp_queue_close(fp_queue *queue, int parts, enum fp_fate fate);
+void fp_queue_reopen(fp_queue *queue);
 /* The caller owns the reference. NULL if there is none. */
 fp_task *fp_queue_pop_dropped(fp_queue *queue);
 

@@ -138,13 +138,26 @@ cdef class LoopCall(Call):
         return 0
 
 
-def start_in_loop(Scheduler scheduler not None, fn, tuple args not None, dict kwargs):
+cpdef LoopCall queue_loop_call(Scheduler scheduler, fn, tuple args, dict kwargs):
     cdef LoopCall call = LoopCall.__new__(LoopCall)
     call.prepare(fn, args, kwargs, True)
     call.queue = scheduler.queue
     call.mailbox = current_mailbox()
     call.future = call.mailbox.loop.create_future()
     scheduler.push(call, FP_AT_TAIL if scheduler.raise_when_full else FP_OR_OVERFLOW)
+    return call
+
+
+def start_in_loop(Submitter pool not None, fn, tuple args not None, dict kwargs not None):
+    cdef Scheduler scheduler = scheduler_of(pool)
+    if not is_patched(scheduler):
+        return queue_loop_call(scheduler, fn, args, kwargs)
+    routed = route(pool, partial(queue_loop_call, scheduler), fn, args, kwargs)
+    if type(routed) is LoopCall:
+        return routed
+    import asyncio  # a patch has kept the task, and given a future of its own
+    cdef LoopCall call = LoopCall.__new__(LoopCall)
+    call.future = asyncio.wrap_future(routed)
     return call
 
 

@@ -1,17 +1,18 @@
 import asyncio
-import concurrent.futures
 import threading
 from collections.abc import Callable, Generator, Iterable
-from typing import Any, Generic, ParamSpec, TypeVar, final, type_check_only
+
+# Type checkers are told of one class only. The standard ``as_completed`` yields the standard type,
+# and code that looks those up among what ``submit`` returned would not check with a subclass.
+from concurrent.futures import Future as Future
+from typing import Any, Generic, TypeVar, final, type_check_only
 
 from fastpool._native import Native
 
-_P = ParamSpec("_P")
+_F = TypeVar("_F")
 _T = TypeVar("_T")
 
 BROKEN: str
-
-class Future(concurrent.futures.Future[_T]): ...
 
 @final
 class Scheduler:
@@ -20,7 +21,13 @@ class Scheduler:
     owner: Callable[[], object]
     on_error: Callable[[BaseException], object] | None
     copy_context: bool
-    broken: bool
+    broken: str | bool
+    private: bool
+    initializer: Callable[..., object] | None
+    initargs: Iterable[Any]
+    finalizer: Callable[[], object] | None
+    run_task: Callable[[Any], object] | None
+    max_pending: int
     closed: bool
     max_workers: int
     def __init__(
@@ -43,6 +50,7 @@ class Scheduler:
     def on_error_for(self, what: str) -> Callable[[BaseException], object]: ...
     def cancel_pending(self) -> int: ...
     def close(self, cancel: bool = False) -> None: ...
+    def reopen(self) -> None: ...
     def close_after(self, _owner: object) -> None: ...
     def join(self, timeout: float | None) -> bool: ...
     def join_threads(self, timeout: float | None) -> bool: ...
@@ -52,13 +60,34 @@ class Scheduler:
 
 class Submitter:
     _scheduler: Scheduler
-    def submit(
-        self, fn: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs
-    ) -> Future[_T]: ...
-    def submit_first(
-        self, fn: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs
-    ) -> Future[_T]: ...
-    def spawn(self, fn: Callable[_P, object], /, *args: _P.args, **kwargs: _P.kwargs) -> None: ...
+
+def shortcut(function: _F) -> _F: ...
+def submit(
+    scheduler: Scheduler,
+    first: bool,
+    fn: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+) -> Future[Any]: ...
+def spawn(
+    scheduler: Scheduler, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> None: ...
+def route(
+    pool: Submitter,
+    enqueue: Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], _T],
+    fn: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    *,
+    is_submit: bool = False,
+    unread: bool = False,
+) -> _T: ...
+def has_patches(scheduler: Scheduler) -> bool: ...
+def watch_for_patches(installed: type) -> None: ...
+def put_work_item(scheduler: Scheduler, item: object) -> None: ...
+def take_call(
+    scheduler: Scheduler,
+) -> tuple[Future[Any], Callable[..., Any], tuple[Any, ...], dict[str, Any]] | None: ...
 
 @final
 class Schedule:
@@ -80,9 +109,7 @@ def schedule(
     kwargs: dict[str, Any],
 ) -> Schedule: ...
 def now() -> float: ...
-def report_to(
-    on_error: Callable[[BaseException], object], future: concurrent.futures.Future[Any]
-) -> None: ...
+def report_to(on_error: Callable[[BaseException], object], future: Future[Any]) -> None: ...
 def start_map(
     pool: Submitter,
     fn: Callable[..., _T],
@@ -104,6 +131,6 @@ class LoopCall(Generic[_T]):
     def withdraw(self) -> None: ...
 
 def start_in_loop(
-    scheduler: Scheduler, fn: Callable[..., _T], args: tuple[Any, ...], kwargs: dict[str, Any]
+    pool: Submitter, fn: Callable[..., _T], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> LoopCall[_T]: ...
 def unwrap(outcome: _Outcome[_T]) -> _T: ...

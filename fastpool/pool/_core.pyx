@@ -16,6 +16,7 @@ from cpython.list cimport PyList_GET_ITEM
 from cpython.object cimport PyObject, PyTypeObject
 from cpython.pythread cimport PyThread_get_thread_ident
 from cpython.ref cimport Py_DECREF, Py_INCREF, Py_REFCNT
+from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from libc.stdint cimport int64_t, uintptr_t
 
 from fastpool cimport fp_range
@@ -24,7 +25,7 @@ from fastpool._os cimport *
 from fastpool._wait cimport *
 from fastpool.pool._queue cimport *
 
-import concurrent.futures
+import concurrent.futures.thread
 import contextvars
 import itertools
 import sys
@@ -34,6 +35,7 @@ from collections import deque
 from concurrent.futures import CancelledError, InvalidStateError, _base
 from concurrent.futures.thread import BrokenThreadPool
 from functools import partial
+from types import FunctionType
 from weakref import ref
 
 from fastpool import _checks
@@ -58,6 +60,7 @@ include "_threads.pxi"
 include "_scheduler.pxi"
 include "_timers.pxi"
 include "_submit.pxi"
+include "_patches.pxi"
 include "_chunk.pxi"
 include "_map.pxi"
 include "_parallel.pxi"

@@ -251,6 +251,6 @@ def start_map(Submitter pool not None, fn, tuple iterables not None, timeout, bu
     reader.source = iter(iterables[0]) if job.single else zip(*iterables)
     # Reading these runs none of the user's code, and never blocks.
     in_bulk = {type(iterable) for iterable in iterables} <= {list, tuple, range}
-    bounded = fp_queue_count(job.queue.state).max_pending < sys.maxsize
+    bounded = scheduler.max_pending < sys.maxsize
     reader.pull(buffersize or sys.maxsize, in_bulk and not job.with_context and not bounded)
     return reader

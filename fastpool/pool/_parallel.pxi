@@ -6,6 +6,7 @@ cdef class Loop(Task):
     cdef Queue queue
     cdef object fn, on_error
     cdef object context  # for helpers to copy, or None
+    cdef list routed  # under patches: for each helper, `help` as they left it
     cdef int64_t size, step, ranges
     cdef fp_atomic64 next_range
     cdef fp_atomic stopped
@@ -65,13 +66,23 @@ cdef class Loop(Task):
                 PyErr_CheckSignals()
         return 0
 
+    def help(self):
+        cdef Worker worker = worker_of(this_thread(), self.queue)
+        if worker is not None:  # the caller waits for no other thread
+            self.take_part(worker)
+
     cdef void fail(self, Failure failure) noexcept:
         if not fp_exchange(&self.stopped, True):
             self.failure = failure
 
     cdef int execute(self, Worker worker, int index) except -1:
         try:
-            self.take_part(worker)
+            routed = None if self.routed is None else self.routed[index]
+            if type(routed) is tuple:
+                fn, args, kwargs = routed
+                fn(*args, **kwargs)
+            else:
+                self.take_part(worker)
         except BaseException as error:  # a range may have been claimed and not run
             self.fail(make_failure(error, self.on_error, True))
         finally:
@@ -100,6 +111,10 @@ cdef class Loop(Task):
             wait_for_task(thread, self, self.queue, None, FP_NEVER)
 
 
+def as_tuple(*items):
+    return items
+
+
 def parallel_for(Submitter pool not None, fn, int64_t size, int64_t step):
     cdef Scheduler scheduler = scheduler_of(pool)
     cdef Loop loop = Loop.__new__(Loop)
@@ -118,6 +133,8 @@ def parallel_for(Submitter pool not None, fn, int64_t size, int64_t step):
     loop.ranges = size // step + (size % step != 0)
 
     cdef int helpers = min(loop.ranges - 1, scheduler.max_workers, FP_MAX_ITEMS)
+    if is_patched(scheduler) and type(fn) is not Native:
+        loop.routed = [route(pool, as_tuple, loop.help, (), {}) for _ in range(helpers)]
     try:
         # The caller never waits for room: it can do all the work itself.
         scheduler.follow_up(
@@ -130,5 +147,8 @@ def parallel_for(Submitter pool not None, fn, int64_t size, int64_t step):
         fp_store(&loop.stopped, True)
         loop.wait_for_helpers()
         raise
+    finally:
+        if loop.routed is not None:
+            loop.routed[:] = [None] * helpers
     if loop.failure is not None:
         raise loop.failure.take()

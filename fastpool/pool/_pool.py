@@ -2,11 +2,11 @@
 
 import datetime
 import sys
-import threading
 import weakref
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
+from functools import partial
 from types import TracebackType
-from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, ParamSpec, TypeVar
 
 from fastpool import _checks, _lifecycle
 from fastpool._native import Native
@@ -78,24 +78,60 @@ class Pool(Submitter, StandardAttributes):
             on_error=on_error,
         )
         scheduler.owner = weakref.ref(self, scheduler.close_after)
-        # Nothing here needs it, but subclasses of the standard pool take it.
-        self._shutdown_lock = threading.Lock()
+        self._use_worker_contexts(initializer, initargs)
         _lifecycle.pools.add(scheduler)
 
-    def map(
-        self,
-        fn: Callable[..., T],
-        *iterables: Iterable[Any],
-        timeout: float | None = None,
-        chunksize: int = 1,
-        buffersize: int | None = None,
-    ) -> Generator[T, None, None]:
-        """The results of ``fn`` over the iterables, in order.
+    @_core.shortcut
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        """Queues ``fn(*args, **kwargs)``, first in, first out, and returns its Future."""
+        enqueue = partial(_core.submit, self._scheduler, False)
+        return _core.route(self, enqueue, fn, args, kwargs, is_submit=True)
 
-        All the input is read and queued at once, unless ``buffersize`` limits how far it may run
-        ahead of the reader. ``timeout`` counts from this call. ``chunksize`` is ignored.
-        """
-        return self._start_map(fn, iterables, timeout, buffersize, ordered=True)
+    @_core.shortcut
+    def submit_first(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        """Like ``submit``, at the head of the queue."""
+        return _core.route(self, partial(_core.submit, self._scheduler, True), fn, args, kwargs)
+
+    @_core.shortcut
+    def spawn(self, fn: Callable[P, object], /, *args: P.args, **kwargs: P.kwargs) -> None:
+        """Like ``submit``, with no future. A failure goes to ``on_error``."""
+        _core.route(self, partial(_core.spawn, self._scheduler), fn, args, kwargs, unread=True)
+
+    if TYPE_CHECKING:
+        # These take more keywords than the standard ones. Only with open signatures does a subclass
+        # that overrides them in the standard way still check.
+
+        def map(self, fn: Callable[..., T], *iterables: Any, **options: Any) -> Iterator[T]: ...
+
+        def shutdown(self, wait: bool = True, *args: Any, **options: Any) -> None: ...
+
+    else:
+
+        def map(
+            self,
+            fn: Callable[..., T],
+            *iterables: Iterable[Any],
+            timeout: float | None = None,
+            chunksize: int = 1,
+            buffersize: int | None = None,
+        ) -> Generator[T, None, None]:
+            """The results of ``fn`` over the iterables, in order.
+
+            All the input is read and queued at once, unless ``buffersize`` limits how far it may
+            run ahead of the reader. ``timeout`` counts from this call. ``chunksize`` is ignored.
+            """
+            return self._start_map(fn, iterables, timeout, buffersize, ordered=True)
+
+        def shutdown(
+            self, wait: bool = True, *, cancel_futures: bool = False, timeout: float | None = None
+        ) -> None:
+            """Refuses new tasks, and cancels schedules and timers that are not yet due.
+
+            With ``wait`` it returns when the workers have ended, or raises ``TimeoutError``.
+            """
+            self._scheduler.close(cancel_futures)
+            if wait and not self._scheduler.join_threads(timeout):
+                raise TimeoutError(f"the pool's workers were still busy after {timeout} s")
 
     def map_unordered(
         self,
@@ -121,7 +157,8 @@ class Pool(Submitter, StandardAttributes):
             raise TypeError("buffersize must be an integer or None")
         if buffersize is not None and buffersize < 1:
             raise ValueError("buffersize must be None or > 0")
-        if type(self).submit is Submitter.submit and "submit" not in vars(self):
+        overridden = type(self).submit is not _SUBMIT or "submit" in vars(self)
+        if not overridden and not _core.has_patches(self._scheduler):
             return _core.start_map(self, fn, iterables, timeout, buffersize, ordered)
         return map_by_submit(self, self._scheduler, fn, iterables, timeout, buffersize, ordered)
 
@@ -140,7 +177,7 @@ class Pool(Submitter, StandardAttributes):
 
     async def run(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Awaits ``fn(*args, **kwargs)`` on a worker, in a copy of the current context."""
-        call = _core.start_in_loop(self._scheduler, fn, args, kwargs)
+        call = _core.start_in_loop(self, fn, args, kwargs)
         try:
             return _core.unwrap(await call.future)
         except BaseException:
@@ -154,7 +191,9 @@ class Pool(Submitter, StandardAttributes):
     ) -> Future[T]:
         """Like ``submit``, after ``delay`` seconds, and then ahead of the queue."""
         delay = _checks.seconds("delay", delay, zero=True)
-        return _core.submit_later(self._scheduler, delay, fn, args, kwargs)
+        return _core.route(
+            self, partial(_core.submit_later, self._scheduler, delay), fn, args, kwargs
+        )
 
     def submit_at(
         self,
@@ -165,7 +204,8 @@ class Pool(Submitter, StandardAttributes):
         **kwargs: P.kwargs,
     ) -> Future[T]:
         """Like ``submit_later``, at a ``datetime`` or a ``time.time()`` value."""
-        return _core.submit_later(self._scheduler, _checks.delay_until(when), fn, args, kwargs)
+        enqueue = partial(_core.submit_later, self._scheduler, _checks.delay_until(when))
+        return _core.route(self, enqueue, fn, args, kwargs)
 
     def schedule(
         self, interval: float, fn: Callable[P, object], /, *args: P.args, **kwargs: P.kwargs
@@ -175,7 +215,8 @@ class Pool(Submitter, StandardAttributes):
         Beats neither drift nor overlap, and missed ones are skipped.
         """
         interval = _checks.seconds("interval", interval)
-        return _core.schedule(self._scheduler, interval, interval, fn, args, kwargs)
+        enqueue = partial(_core.schedule, self._scheduler, interval, interval)
+        return _core.route(self, enqueue, fn, args, kwargs, unread=True)
 
     def schedule_at(
         self,
@@ -188,9 +229,8 @@ class Pool(Submitter, StandardAttributes):
     ) -> Schedule:
         """Like ``schedule``, with the first beat at ``when``."""
         interval = _checks.seconds("interval", interval)
-        return _core.schedule(
-            self._scheduler, _checks.delay_until(when), interval, fn, args, kwargs
-        )
+        enqueue = partial(_core.schedule, self._scheduler, _checks.delay_until(when), interval)
+        return _core.route(self, enqueue, fn, args, kwargs, unread=True)
 
     def join(self, timeout: float | None = None) -> bool:
         """Waits until nothing is queued or running, or returns False. The pool stays open."""
@@ -200,27 +240,16 @@ class Pool(Submitter, StandardAttributes):
         """Cancels what is queued, and returns how many that was. The pool stays open."""
         return self._scheduler.cancel_pending()
 
-    def shutdown(
-        self, wait: bool = True, *, cancel_futures: bool = False, timeout: float | None = None
-    ) -> None:
-        """Refuses new tasks, and cancels schedules and timers that are not yet due.
-
-        With ``wait`` it returns when the workers have ended, or raises ``TimeoutError``.
-        """
-        self._scheduler.close(cancel_futures)
-        if wait and not self._scheduler.join_threads(timeout):
-            raise TimeoutError(f"the pool's workers were still busy after {timeout} s")
-
     def stats(self) -> PoolStats:
         """Counts of workers and tasks, all from one instant."""
         return PoolStats(*self._scheduler.counts())
 
-    def __exit__(
+    def __exit__(  # type: ignore[exit-return]  # as the standard one is declared
         self,
         exc_type: type[BaseException] | None,
         exc_val: BaseException | None,
         exc_tb: TracebackType | None,
-    ) -> Literal[False]:
+    ) -> bool | None:
         if isinstance(exc_val, KeyboardInterrupt):
             self._scheduler.close(True)
         try:
@@ -229,3 +258,6 @@ class Pool(Submitter, StandardAttributes):
             self._scheduler.close(True)
             raise
         return False
+
+
+_SUBMIT = Pool.submit

@@ -48,6 +48,8 @@ cdef extern from "pool/queue.h" nogil:
     ctypedef struct fp_dropped:
         Py_ssize_t tasks, items
     bint fp_queue_withdraw(fp_queue *queue, fp_task *task, int fate)
+    fp_task *fp_queue_withdraw_head(fp_queue *queue)
+    void fp_queue_reopen(fp_queue *queue)
     fp_dropped fp_queue_drop(fp_queue *queue, int parts, int fate)
     fp_dropped fp_queue_close(fp_queue *queue, int parts, int fate)
     fp_task *fp_queue_pop_dropped(fp_queue *queue)

@@ -16,13 +16,15 @@ cdef class Scheduler:
     """Threads refer to this and never to the pool, so that dropping the pool can end them."""
 
     cdef Queue queue
-    cdef readonly set threads, timer_threads
-    cdef public object name_prefix
+    cdef public object threads, name_prefix, shutdown_lock
+    cdef set timer_threads
     cdef public object owner  # a weak reference to the pool
     cdef readonly object on_error
     cdef readonly bint copy_context
-    cdef readonly bint broken
-    cdef object initializer, initargs, finalizer
+    cdef public object broken  # the reason, or False
+    cdef public object initializer, initargs, finalizer
+    cdef public object run_task  # if not None, it is given each task as a work item has it
+    cdef public bint private  # it is the package's own, and patches do not see its tasks
     cdef object numbers
     cdef bint daemon, raise_when_full, exiting
     cdef object __weakref__
@@ -30,6 +32,8 @@ cdef class Scheduler:
     def __cinit__(self, *, max_workers, name_prefix, initializer, initargs, finalizer, max_pending,
                   raise_when_full, idle_timeout, daemon, copy_context, on_error):
         self.queue = Queue(max_workers, max_pending, idle_timeout)
+        self.broken = False
+        self.shutdown_lock = ShutdownLock()
         self.threads = set()
         self.timer_threads = set()
         self.numbers = itertools.count()
@@ -49,6 +53,10 @@ cdef class Scheduler:
     @property
     def max_workers(self):
         return fp_queue_count(self.queue.state).max_workers
+
+    @property
+    def max_pending(self):
+        return fp_queue_count(self.queue.state).max_pending
 
     def set_limits(self, Py_ssize_t max_workers=0, Py_ssize_t max_pending=0):
         fp_queue_set_limits(self.queue.state, max_workers, max_pending)
@@ -78,7 +86,7 @@ cdef class Scheduler:
             return FP_PAST_BOUND
         if self.raise_when_full or not may_block():
             raise PoolFull(
-                f"the queue is full (max_pending={fp_queue_count(self.queue.state).max_pending})"
+                f"the queue is full (max_pending={self.max_pending})"
                 + ("" if self.raise_when_full else ", and this thread must not block")
             )
         self.staff(None)
@@ -98,7 +106,7 @@ cdef class Scheduler:
         elif added == FP_NO_ROOM_FOR_TIMER:
             raise MemoryError
         elif added == FP_QUEUE_CLOSED and self.broken:
-            raise BrokenThreadPool(BROKEN)
+            raise BrokenThreadPool(self.broken)
         elif added == FP_QUEUE_CLOSED and self.exiting:
             raise RuntimeError("cannot schedule new futures after interpreter shutdown")
         elif added == FP_QUEUE_CLOSED:
@@ -193,7 +201,7 @@ cdef class Scheduler:
         try:
             self.initializer(*self.initargs)
         except BaseException:
-            self.broken = True
+            self.broken = BROKEN
             try:
                 _base.LOGGER.critical("Exception in initializer:", exc_info=True)
             finally:
@@ -222,6 +230,10 @@ cdef class Scheduler:
         finally:
             self.staff(None)
 
+    def reopen(self):
+        if not self.exiting and not self.broken:
+            fp_queue_reopen(self.queue.state)
+
     def close_after(self, _owner):
         """The callback of ``owner``."""
         self.close()
@@ -246,7 +258,8 @@ cdef class Scheduler:
         if not self.queue.wait(FP_HAS_NO_THREAD, deadline):
             return False
         # They have left our code by now, but may still be freeing their thread-local data.
-        for thread in (self.threads | self.timer_threads) - {threading.current_thread()}:
+        threads = {*self.threads.copy(), *self.timer_threads.copy()}
+        for thread in threads - {threading.current_thread()}:
             join_thread(thread, deadline)
         return True
 
@@ -267,6 +280,7 @@ cdef class Scheduler:
         fp_queue_after_fork(self.queue.state, NULL if survivor is None else &survivor.runner)
         if survivor is not None:
             survivor.forked = True
+        self.shutdown_lock = ShutdownLock()
         self.threads.clear()
         self.timer_threads.clear()
         while (task := self.queue.pop_dropped()) is not None:

@@ -5,11 +5,15 @@ import os
 import queue
 import sys
 import threading
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastpool import _checks
-from fastpool.pool._core import BROKEN, Scheduler
+from fastpool.pool import _core
+from fastpool.pool._core import Future, Scheduler
+
+_DELETED = object()
 
 
 def worker_limit(max_workers: int | None) -> int:
@@ -25,9 +29,23 @@ def default_prefix() -> str:
     return f"ThreadPoolExecutor-{ThreadPoolExecutor._counter()}"  # type: ignore[attr-defined]
 
 
+class WorkItem(NamedTuple):
+    """A call that was taken out of the queue. Its future is now the taker's to end."""
+
+    future: Future[Any]
+    fn: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    @property
+    def task(self) -> tuple[Any, ...]:
+        return self[1:]
+
+
 class QueueView:
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
+        self.maxsize = scheduler.max_pending % sys.maxsize
 
     def qsize(self) -> int:
         return self._scheduler.counts()[2]
@@ -35,50 +53,120 @@ class QueueView:
     def empty(self) -> bool:
         return not self.qsize()
 
+    def get(self, block: bool = True, timeout: float | None = None) -> WorkItem:
+        """It never blocks."""
+        if (call := _core.take_call(self._scheduler)) is None:
+            raise queue.Empty
+        return WorkItem(*call)
+
+    def put(self, item: object, block: bool = True, timeout: float | None = None) -> None:
+        if item is not None:  # which only wakes a standard worker
+            _core.put_work_item(self._scheduler, item)
+
+    get_nowait, put_nowait = get, put
+
+
+def _set_queue(scheduler: Scheduler, replacement: Any) -> None:
+    # The usual way to bound the standard pool.
+    if type(replacement) not in (queue.Queue, QueueView):
+        raise TypeError("the queue cannot be replaced; see max_pending and submit_first")
+    scheduler.set_limits(max_pending=max(replacement.maxsize, 0) or sys.maxsize)
+
+
+def _set_shutdown(scheduler: Scheduler, value: bool) -> None:
+    if value:
+        scheduler.close()
+    else:
+        scheduler.reopen()
+
+
+def _set_broken(scheduler: Scheduler, value: str | bool) -> None:
+    if value or scheduler.broken:
+        scheduler.broken = value
+        _set_shutdown(scheduler, bool(value))
+
+
+class Forwarded:
+    """An attribute that lives in the scheduler. Like a plain one it can be deleted and set again,
+    which is how ``unittest.mock`` undoes a patch."""
+
+    def __init__(
+        self,
+        read: str | Callable[[Scheduler], Any],
+        write: Callable[[Scheduler, Any], object] | None = None,
+    ) -> None:
+        self._read, self._write = read, write
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, pool: Any, owner: type | None = None) -> Any:
+        if pool is None:
+            return self
+        if vars(pool).get(self._name) is _DELETED:
+            raise AttributeError(self._name)
+        if isinstance(self._read, str):
+            return getattr(pool._scheduler, self._read)
+        return self._read(pool._scheduler)
+
+    def __set__(self, pool: Any, value: Any) -> None:
+        if self._write is None:
+            setattr(pool._scheduler, str(self._read), value)
+        else:
+            self._write(pool._scheduler, value)
+        vars(pool).pop(self._name, None)
+
+    def __delete__(self, pool: Any) -> None:
+        vars(pool)[self._name] = _DELETED
+
+
+FORWARDED = {
+    "_max_workers": Forwarded("max_workers", lambda s, value: s.set_limits(worker_limit(value))),
+    "_thread_name_prefix": Forwarded(
+        "name_prefix", lambda s, value: setattr(s, "name_prefix", value or default_prefix())
+    ),
+    "_shutdown": Forwarded("closed", _set_shutdown),
+    "_broken": Forwarded("broken", _set_broken),
+    "_work_queue": Forwarded(QueueView, _set_queue),
+    "_threads": Forwarded("threads"),
+    "_shutdown_lock": Forwarded("shutdown_lock"),
+    "_initializer": Forwarded("initializer"),
+    "_initargs": Forwarded("initargs"),
+}
+
 
 class StandardAttributes(ThreadPoolExecutor):
     _scheduler: Scheduler
 
-    @property
-    def _max_workers(self) -> int:
-        return self._scheduler.max_workers
+    locals().update(FORWARDED)
 
-    @_max_workers.setter
-    def _max_workers(self, value: int) -> None:
-        self._scheduler.set_limits(max_workers=worker_limit(value))
+    def _adjust_thread_count(self) -> None:
+        """Queueing has seen to that."""
 
-    @property
-    def _shutdown(self) -> bool:
-        return self._scheduler.closed
+    def _use_worker_contexts(
+        self, initializer: Callable[..., object] | None, initargs: Iterable[Any]
+    ) -> None:
+        """From Python 3.14, a subclass can wrap each worker by overriding ``prepare_context``."""
+        standard = getattr(ThreadPoolExecutor, "prepare_context", None)
+        if standard is None:
+            return
+        prepare = type(self).prepare_context  # type: ignore[attr-defined,unused-ignore]
+        create, self._resolve_work_item_task = prepare(initializer, initargs)
+        self._create_worker_context = create
+        if getattr(prepare, "__func__", None) is standard.__func__:
+            return
+        local, scheduler, finalizer = threading.local(), self._scheduler, self._scheduler.finalizer
 
-    @_shutdown.setter
-    def _shutdown(self, value: bool) -> None:
-        if value:
-            self._scheduler.close()
+        def initialize() -> None:
+            local.context = create()
+            local.context.initialize()
 
-    @property
-    def _thread_name_prefix(self) -> str | None:
-        return self._scheduler.name_prefix
+        def finalize() -> None:
+            try:
+                if finalizer is not None:
+                    finalizer()
+            finally:
+                local.context.finalize()
 
-    @_thread_name_prefix.setter
-    def _thread_name_prefix(self, value: str | None) -> None:
-        self._scheduler.name_prefix = value or default_prefix()
-
-    @property
-    def _work_queue(self) -> Any:
-        return QueueView(self._scheduler)
-
-    @_work_queue.setter
-    def _work_queue(self, replacement: Any) -> None:
-        # The usual way to bound the standard pool.
-        if type(replacement) is not queue.Queue:
-            raise TypeError("the queue cannot be replaced; see max_pending and submit_first")
-        self._scheduler.set_limits(max_pending=max(replacement.maxsize, 0) or sys.maxsize)
-
-    @property
-    def _threads(self) -> set[threading.Thread]:  # type: ignore[override]
-        return self._scheduler.threads
-
-    @property
-    def _broken(self) -> str | bool:  # type: ignore[override]
-        return self._scheduler.broken and BROKEN
+        scheduler.initializer, scheduler.initargs, scheduler.finalizer = initialize, (), finalize
+        scheduler.run_task = lambda task: local.context.run(task)

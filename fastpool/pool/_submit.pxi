@@ -1,4 +1,20 @@
 # The methods of Pool that are called once per task.
+#
+# Each is a Python function, which mocks, signatures and type checkers understand, behind a Shortcut
+# that serves the common call from C.
+
+cdef extern from "Python.h":
+    """
+    static void fp_make_method_like(PyObject *type, Py_ssize_t vectorcall_offset) {
+        PyTypeObject *kind = (PyTypeObject *)type;
+        kind->tp_vectorcall_offset = vectorcall_offset;
+        kind->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR;
+    }
+    """
+    void fp_make_method_like(object type, Py_ssize_t vectorcall_offset)
+    Py_ssize_t PyVectorcall_NARGS(size_t flags)
+    object PyObject_Vectorcall(object fn, PyObject **args, size_t flags, PyObject *keywords)
+    object PyMethod_New(object function, object self)
 
 
 class NotInitialized(RuntimeError, AttributeError):
@@ -16,21 +32,6 @@ cdef class Submitter:
     def _scheduler(self, Scheduler scheduler not None):
         self.scheduler = scheduler
 
-    def submit(self, fn, /, *args, **kwargs):
-        """Queues ``fn(*args, **kwargs)``, first in, first out, and returns its Future."""
-        return submit(scheduler_of(self), fn, args, kwargs, FP_AT_TAIL)
-
-    def submit_first(self, fn, /, *args, **kwargs):
-        """Like ``submit``, at the head of the queue."""
-        return submit(scheduler_of(self), fn, args, kwargs, FP_AT_HEAD)
-
-    def spawn(self, fn, /, *args, **kwargs):
-        """Like ``submit``, with no future. A failure goes to ``on_error``."""
-        cdef Scheduler scheduler = scheduler_of(self)
-        cdef Call call = Call.__new__(Call)
-        call.prepare(fn, args, kwargs, scheduler.copy_context)
-        scheduler.push(call, FP_AT_TAIL)
-
 
 cdef inline Scheduler scheduler_of(Submitter pool):
     if pool.scheduler is None:
@@ -38,8 +39,89 @@ cdef inline Scheduler scheduler_of(Submitter pool):
     return pool.scheduler
 
 
-cdef inline FutureBase submit(Scheduler scheduler, fn, tuple args, dict kwargs, int entry):
+@cython.final
+cdef class Shortcut:
+    """Passes for the function that it is given: ``submit``, ``submit_first`` or ``spawn``."""
+
+    cdef void *vectorcall
+    cdef object function
+    cdef int entry
+    cdef bint with_future
+
+    def __cinit__(self, function):
+        self.vectorcall = <void *>call_shortcut
+        self.function = function
+        self.entry = FP_AT_HEAD if function.__name__ == "submit_first" else FP_AT_TAIL
+        self.with_future = function.__name__ != "spawn"
+
+    def __call__(self, *args, **kwargs):
+        return self.function(*args, **kwargs)
+
+    def __get__(self, pool, owner):
+        return self if pool is None else PyMethod_New(self, pool)
+
+    def __getattribute__(self, name):
+        if name == "__get__" or name == "__call__":
+            return object.__getattribute__(self, name)
+        return getattr(self.function, name)
+
+    def __repr__(self):
+        return repr(self.function)
+
+
+cdef object call_shortcut(Shortcut method, PyObject **args, size_t flags, PyObject *keywords):
+    cdef Py_ssize_t count = PyVectorcall_NARGS(flags) - 2, index
+    cdef Scheduler scheduler = None
+    if count >= 0 and isinstance(<object>args[0], Submitter):
+        scheduler = (<Submitter>args[0]).scheduler
+    if scheduler is None or is_patched(scheduler):
+        return PyObject_Vectorcall(method.function, args, flags, keywords)
+
+    cdef Call call = make_future(scheduler.queue) if method.with_future else Call.__new__(Call)
+    call.fn = <object>args[1]
+    if count == 1 and keywords == NULL:
+        call.single = True
+        call.args = <object>args[2]
+    else:
+        call.args = tuple_from(args + 2, count)
+    if keywords != NULL:
+        call.kwargs = {
+            (<tuple>keywords)[index]: <object>args[2 + count + index]
+            for index in range(len(<tuple>keywords))
+        }
+    if scheduler.copy_context:
+        call.context = PyContext_CopyCurrent()
+    scheduler.push(call, method.entry)
+    return call if method.with_future else None
+
+
+cdef inline tuple tuple_from(PyObject **items, Py_ssize_t count):
+    cdef tuple made = PyTuple_New(count)
+    cdef Py_ssize_t index
+    for index in range(count):
+        Py_INCREF(<object>items[index])
+        PyTuple_SET_ITEM(made, index, <object>items[index])
+    return made
+
+
+cdef Shortcut sample_shortcut = Shortcut(id)
+fp_make_method_like(
+    Shortcut, <char *>&sample_shortcut.vectorcall - <char *><PyObject *>sample_shortcut
+)
+
+
+def shortcut(function):
+    return Shortcut(function)
+
+
+def submit(Scheduler scheduler not None, bint first, fn, tuple args not None, dict kwargs):
     cdef FutureBase future = make_future(scheduler.queue)
     future.prepare(fn, args, kwargs, scheduler.copy_context)
-    scheduler.push(future, entry)
+    scheduler.push(future, FP_AT_HEAD if first else FP_AT_TAIL)
     return future
+
+
+def spawn(Scheduler scheduler not None, fn, tuple args not None, dict kwargs):
+    cdef Call call = Call.__new__(Call)
+    call.prepare(fn, args, kwargs, scheduler.copy_context)
+    scheduler.push(call, FP_AT_TAIL)
