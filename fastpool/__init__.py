@@ -18,6 +18,7 @@ from fastpool._errors import (
     PoolFull,
     WriteBufferFull,
 )
+from fastpool._install import install, uninstall
 from fastpool._native import native
 from fastpool._semaphore import Semaphore
 from fastpool.net._client import Client
@@ -48,10 +49,12 @@ __all__ = [
     "WriteBufferFull",
     "get_include",
     "handlers",
+    "install",
     "native",
     "recvmsg_into",
     "serve",
     "serve_socket",
+    "uninstall",
 ]
 
 

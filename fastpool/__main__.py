@@ -1,0 +1,71 @@
+"""python -m fastpool script.py ARGS, or python -m fastpool -m module ARGS
+
+Runs a program as Python would, after fastpool.install().
+"""
+
+import builtins
+import importlib.machinery
+import os
+import pkgutil
+import runpy
+import sys
+import types
+
+import fastpool
+
+
+def run_module(name: str, *, alter_argv: bool) -> None:
+    # What the interpreter itself calls. The public run_module takes the program out of sys.modules
+    # when it returns, while its threads and exit hooks may still need it there.
+    runpy._run_module_as_main(name, alter_argv)  # type: ignore[attr-defined]
+
+
+def run_path(path: str, program: types.ModuleType) -> None:
+    if not sys.flags.safe_path:
+        del sys.path[0]  # the working folder, which -m put there
+    absolute = os.path.abspath(path)
+    if pkgutil.get_importer(absolute) is not None:  # a folder or a zip file
+        sys.path.insert(0, absolute)
+        return run_module("__main__", alter_argv=False)
+    if not sys.flags.safe_path:
+        sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
+    program.__file__ = absolute
+    try:
+        with open(path, "rb") as file:
+            source = file.read()
+    except OSError as error:
+        print(f"python -m fastpool: can't open file {path!r}: {error.strerror}", file=sys.stderr)
+        sys.exit(2)
+    if path.endswith(".pyc"):
+        program.__loader__ = loader = importlib.machinery.SourcelessFileLoader("__main__", absolute)
+        code = loader.get_code("__main__")
+    else:
+        program.__loader__ = importlib.machinery.SourceFileLoader("__main__", absolute)
+        code = compile(source, absolute, "exec", dont_inherit=True)
+    exec(code or "", vars(program))
+
+
+def main(arguments: list[str]) -> None:
+    if arguments in (["-h"], ["--help"]):
+        print(__doc__)
+        return
+    if arguments[:1] and arguments[0].startswith("-m") and arguments[0] != "-m":
+        arguments[:1] = ["-m", arguments[0][2:]]
+    is_module = arguments[:1] == ["-m"]
+    if len(arguments) <= is_module or arguments[is_module].startswith("-"):
+        print(f"usage: {__doc__.splitlines()[0]}", file=sys.stderr)
+        sys.exit(2)
+
+    fastpool.install()
+    program = sys.modules["__main__"] = types.ModuleType("__main__")
+    vars(program)["__builtins__"] = builtins
+    if is_module:
+        sys.argv[:] = ["-m", *arguments[2:]]
+        run_module(arguments[1], alter_argv=True)
+    else:
+        sys.argv[:] = arguments
+        run_path(arguments[0], program)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,82 @@
+"""Putting our pool in the standard one's place."""
+
+import abc
+import concurrent.futures
+import concurrent.futures.thread
+import contextlib
+import functools
+from typing import Any
+
+from fastpool import _checks
+from fastpool.pool import _core
+from fastpool.pool._pool import Pool
+from fastpool.pool._standard import FORWARDED
+
+Standard = concurrent.futures.ThreadPoolExecutor
+
+
+class StandsIn(abc.ABCMeta):
+    """Every thread pool passes for the installed class, as asyncio and others require."""
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return type.__instancecheck__(Standard if cls is ThreadPoolExecutor else cls, instance)
+
+    def __subclasscheck__(cls, subclass: type) -> bool:
+        return type.__subclasscheck__(Standard if cls is ThreadPoolExecutor else cls, subclass)
+
+
+class ThreadPoolExecutor(Pool, metaclass=StandsIn):
+    """``fastpool.Pool``, in the standard pool's place."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        # Libraries cannot be told that we refuse green threads, so they get what they asked for.
+        if not _checks.threads_are_green():
+            return super().__new__(cls)
+        if cls is ThreadPoolExecutor:
+            return Standard(*args, **kwargs)
+        return super().__new__(cls if issubclass(cls, Green) else _green_twin(cls))
+
+
+class Green(ThreadPoolExecutor):
+    """Comes between a subclass and our pool, and undoes all that ours overrides."""
+
+    locals().update(dict.fromkeys(FORWARDED))
+    locals().update(
+        (name, getattr(Standard, name))
+        for name in ["__init__", "__repr__", "__exit__", "submit", "map", "shutdown"]
+    )
+    _adjust_thread_count = Standard._adjust_thread_count
+
+
+@functools.cache
+def _green_twin(subclass: type) -> Any:
+    return type(subclass)(subclass.__name__, (subclass, Green), {"__module__": subclass.__module__})
+
+
+_core.watch_for_patches(ThreadPoolExecutor)
+PLACES: list[tuple[object, str, object]] = [
+    (concurrent.futures, "ThreadPoolExecutor", ThreadPoolExecutor),
+    (concurrent.futures.thread, "ThreadPoolExecutor", ThreadPoolExecutor),
+]
+_replaced: dict[tuple[object, str], object] = {}
+
+
+def install() -> None:
+    """Puts ``Pool`` in the place of ``concurrent.futures.ThreadPoolExecutor``.
+
+    That reaches code that is imported afterwards, and asyncio's default executor.
+    """
+    # It is defined on first use, as a subclass of whatever is in that place by then.
+    with contextlib.suppress(ImportError):
+        getattr(concurrent.futures, "InterpreterPoolExecutor", None)
+    for module, name, ours in PLACES:
+        if (current := getattr(module, name)) is not ours:
+            _replaced[module, name] = current
+            setattr(module, name, ours)
+
+
+def uninstall() -> None:
+    """Undoes ``install``. Pools that exist, and names that were imported, stay as they are."""
+    for module, name, ours in PLACES:
+        if getattr(module, name) is ours:
+            setattr(module, name, _replaced[module, name])
