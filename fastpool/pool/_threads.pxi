@@ -29,10 +29,24 @@ cdef class Started:
         pass
 
 
+cdef bint holds_threadings_lock() except -1:
+    lock = getattr(threading, "_active_limbo_lock", None)
+    return type(lock) is RLock and lock._is_owned()
+
+
+cdef int release_threadings_lock() except -1:
+    # From Python 3.14 an exception can land between taking a lock and the body of its ``with``. No
+    # thread could start or end after that.
+    while holds_threadings_lock():
+        threading._active_limbo_lock.release()
+    return 0
+
+
 def _bootstrap(thread, at_end):
     try:
         type(thread)._bootstrap(thread)
     finally:
+        release_threadings_lock()
         thread._started.set()
         at_end()
 
@@ -44,9 +58,12 @@ cdef object start_thread(target, at_end, name, bint daemon):
     thread = threading.Thread(target=target, name=name, daemon=daemon, **options)
     thread._started = Started()
     thread._bootstrap = partial(_bootstrap, thread, at_end)
+    cdef bint held = holds_threadings_lock()  # as it may be beneath a signal handler
     try:
         thread.start()
     finally:
+        if not held:
+            release_threadings_lock()
         del thread._bootstrap
     return thread
 

@@ -7,6 +7,7 @@ import asyncio
 import concurrent.futures as cf
 import contextlib
 import ctypes
+import faulthandler
 import itertools
 import logging
 import random
@@ -20,6 +21,7 @@ from support import PATIENCE
 import fastpool
 
 rng, to_send = random.Random(sys.argv[1]), int(sys.argv[2])
+faulthandler.dump_traceback_later(PATIENCE + 20, exit=True)
 logging.disable()  # its locks do not survive these exceptions
 threading.excepthook = sys.unraisablehook = id
 sys.setswitchinterval(2e-5)
