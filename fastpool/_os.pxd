@@ -46,6 +46,7 @@ cdef extern from "os/sync.h" nogil:
         pass
     void fp_parker_init(fp_parker *parker)
     void fp_parker_destroy(fp_parker *parker)
+    bint fp_parker_make_precise(fp_parker *parker)
     bint fp_park(fp_parker *parker, fp_time deadline)
     void fp_unpark(fp_parker *parker)
     bint fp_unparked(fp_parker *parker)

@@ -1,4 +1,5 @@
 cimport cython
+from libc.stdint cimport int64_t
 
 from fastpool._os cimport fp_link, fp_parker, fp_spin, fp_time
 
@@ -18,8 +19,14 @@ cdef class ThisThread:
     cdef fp_spin spin
     cdef bint serves_sockets
     cdef object worker  # the pool worker that this thread is, or None
+    cdef void (*step_aside)(object worker) noexcept  # while that is running tasks
     cdef object mailbox  # a weak reference to its event loop's, or None
 
+    # Its last wait on a pool with a backlog.
+    cdef fp_time wait_began, nap_before
+    cdef int64_t backlog
+
+    cdef void before_wait(self) noexcept
     cdef fp_time wake_by(self, fp_time deadline) noexcept
     cdef void sleep(self, fp_time deadline) noexcept
     cdef int after_wait(self, bint released, fp_time deadline) except -1

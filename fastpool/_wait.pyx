@@ -78,6 +78,11 @@ cdef class ThisThread:
     def __dealloc__(self):
         fp_waiter_destroy(&self.waiter)
 
+    cdef void before_wait(self) noexcept:
+        # A pool's worker lets another run meanwhile.
+        if self.step_aside != NULL:
+            self.step_aside(self.worker)
+
     cdef fp_time wake_by(self, fp_time deadline) noexcept:
         # The main thread waits in slices: a signal that lands on another thread does not wake it.
         if <unsigned long>PyThread_get_thread_ident() != main_ident:
@@ -90,6 +95,7 @@ cdef class ThisThread:
         cdef bint woken
         if Py_IsFinalizing() or (deadline < FP_NEVER and deadline <= fp_now()):
             return
+        self.before_wait()
         with nogil:
             fp_publish(&waker_has_gil, False)
             woken = (

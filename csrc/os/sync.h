@@ -28,6 +28,8 @@ typedef struct {
 #if defined(FP_POSIX) && !defined(FP_LINUX)
     pthread_mutex_t mutex;
     pthread_cond_t changed;
+#elif defined(FP_WINDOWS)
+    void *timer, *event; /* once it is precise */
 #endif
 } fp_parker;
 
@@ -35,6 +37,9 @@ enum { FP_PARKER_EMPTY, FP_PARKER_ASLEEP, FP_PARKER_SET };
 
 void fp_parker_init(fp_parker *parker);
 void fp_parker_destroy(fp_parker *parker);
+/* Makes deadlines good to a fraction of a millisecond, and returns false if the system cannot. For
+ * the waiter, between waits. */
+bool fp_parker_make_precise(fp_parker *parker);
 /* Returns false if the deadline came first. */
 bool fp_park(fp_parker *parker, fp_time deadline);
 void fp_unpark(fp_parker *parker);

@@ -99,6 +99,13 @@ static void rouse(fp_parker *parker) {
 
 #endif
 
+bool fp_parker_make_precise(fp_parker *parker) {
+    (void)parker;
+    struct timespec step;
+    return clock_getres(CLOCK_MONOTONIC, &step) == 0 && !step.tv_sec &&
+           step.tv_nsec <= 100 * FP_MICROSECOND;
+}
+
 #include "os/park.h"
 
 #endif

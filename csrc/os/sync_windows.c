@@ -25,18 +25,56 @@ void fp_lock(fp_mutex *mutex) { AcquireSRWLockExclusive((PSRWLOCK)mutex); }
 
 void fp_unlock(fp_mutex *mutex) { ReleaseSRWLockExclusive((PSRWLOCK)mutex); }
 
-void fp_parker_init(fp_parker *parker) { fp_publish(&parker->state, FP_PARKER_EMPTY); }
+#ifndef CREATE_WAITABLE_TIMER_HIGH_RESOLUTION
+#define CREATE_WAITABLE_TIMER_HIGH_RESOLUTION 2
+#endif
 
-void fp_parker_destroy(fp_parker *parker) { (void)parker; }
-
-static void sleep_on(fp_parker *parker, fp_time limit) {
-    int32_t asleep = FP_PARKER_ASLEEP;
-    /* No limit is -1, which is INFINITE. */
-    WaitOnAddress((void *)&parker->state, &asleep, sizeof asleep,
-                  (DWORD)fp_milliseconds_until(limit, 0));
+void fp_parker_init(fp_parker *parker) {
+    parker->timer = parker->event = NULL;
+    fp_publish(&parker->state, FP_PARKER_EMPTY);
 }
 
-static void rouse(fp_parker *parker) { WakeByAddressSingle((void *)&parker->state); }
+void fp_parker_destroy(fp_parker *parker) {
+    if (parker->timer)
+        CloseHandle(parker->timer);
+    if (parker->event)
+        CloseHandle(parker->event);
+}
+
+/* Every other timed wait ends on the system's tick, which is 15.6 ms. This kind of timer is from
+ * Windows 10, version 1803. */
+bool fp_parker_make_precise(fp_parker *parker) {
+    if (!parker->timer)
+        parker->timer = CreateWaitableTimerExW(NULL, NULL, CREATE_WAITABLE_TIMER_HIGH_RESOLUTION,
+                                               TIMER_MODIFY_STATE | SYNCHRONIZE);
+    if (parker->timer && !parker->event)
+        parker->event = CreateEventW(NULL, FALSE, FALSE, NULL);
+    return parker->event != NULL;
+}
+
+static void sleep_on(fp_parker *parker, fp_time limit) {
+    /* No limit is -1, which is INFINITE. */
+    DWORD milliseconds = (DWORD)fp_milliseconds_until(limit, 0);
+    if (!parker->event) {
+        int32_t asleep = FP_PARKER_ASLEEP;
+        WaitOnAddress((void *)&parker->state, &asleep, sizeof asleep, milliseconds);
+        return;
+    }
+    /* The event may still be set from a wake that came too late. The caller then comes again. */
+    HANDLE handles[] = {parker->event, parker->timer};
+    LARGE_INTEGER due = {.QuadPart = -(limit / 100 + 1)};
+    if (limit < FP_NEVER && SetWaitableTimer(parker->timer, &due, 0, NULL, NULL, FALSE))
+        WaitForMultipleObjects(2, handles, FALSE, INFINITE);
+    else
+        WaitForSingleObject(parker->event, milliseconds);
+}
+
+static void rouse(fp_parker *parker) {
+    if (parker->event)
+        SetEvent(parker->event);
+    else
+        WakeByAddressSingle((void *)&parker->state);
+}
 
 #include "os/park.h"
 

@@ -21,22 +21,24 @@ void fp_queue_rescue(fp_queue *queue) {
     if (!is_stuck(queue))
         return;
     for (fp_link *link = queue->roster.next; link != &queue->roster; link = link->next) {
-        if (can_run_target(fp_runner_at(link))) {
+        fp_runner *runner = fp_runner_at(link);
+        if (can_run_target(runner) || (runner->retargets && !fp_task_is_waiting(runner->target))) {
             /* Its list is under another lock, so it stays there. It will look again, and find
              * itself the last to block. It cannot go before fp_queue_unblock. */
-            fp_unpark(&fp_runner_at(link)->waiter->parker);
+            fp_unpark(&runner->waiter->parker);
             return;
         }
     }
 }
 
-fp_time fp_queue_block(fp_queue *queue, fp_runner *runner, fp_task *target) {
+fp_time fp_queue_block(fp_queue *queue, fp_runner *runner, fp_task *target, bool retargets) {
     fp_time until = FP_NEVER;
     fp_queue_lock(queue);
     /* Neither an initializer nor a finalizer may run tasks. */
     if (runner->ready && runner->enrolled) {
         runner->blocked = true;
         runner->target = target;
+        runner->retargets = retargets && target;
         queue->blocked++;
         if (can_run_target(runner) && is_stuck(queue))
             until = 0;
@@ -50,7 +52,7 @@ fp_time fp_queue_block(fp_queue *queue, fp_runner *runner, fp_task *target) {
 void fp_queue_unblock(fp_queue *queue, fp_runner *runner) {
     fp_queue_lock(queue);
     queue->blocked -= runner->blocked;
-    runner->blocked = false;
+    runner->blocked = runner->retargets = false;
     runner->target = NULL;
     fp_queue_unlock(queue);
 }

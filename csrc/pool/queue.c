@@ -29,6 +29,9 @@ fp_queue_counts fp_queue_count(fp_queue *queue) {
                               .pending = queue->pending,
                               .max_workers = queue->settings.max_workers,
                               .max_pending = queue->settings.max_pending,
+                              .limit = queue->limited && !fp_queue_has_rested(queue)
+                                           ? queue->pace.limit
+                                           : queue->settings.max_workers,
                               .closed = queue->closed};
     for (int fate = 0; fate < FP_FATES; fate++)
         counts.totals[fate] = queue->totals[fate];
@@ -38,8 +41,10 @@ fp_queue_counts fp_queue_count(fp_queue *queue) {
 
 void fp_queue_set_limits(fp_queue *queue, ptrdiff_t max_workers, ptrdiff_t max_pending) {
     fp_queue_lock(queue);
-    if (max_workers)
+    if (max_workers) {
         queue->settings.max_workers = max_workers;
+        fp_queue_lift_limit(queue);
+    }
     if (max_pending)
         queue->settings.max_pending = max_pending;
     fp_queue_settle(queue);
@@ -52,7 +57,8 @@ static ptrdiff_t room_in(const fp_queue *queue) {
 
 void fp_queue_admit(fp_queue *queue) {
     FP_ASSERT_LOCKED(queue);
-    for (; queue->overflowing && room_in(queue) > 0; queue->overflowing--, queue->pending++) {
+    for (; queue->overflowing && room_in(queue) > 0; queue->overflowing--) {
+        fp_queue_count_in(queue, 1);
         fp_link *link = fp_list_pop(&queue->overflow);
         fp_list_append(&queue->ready, link);
         fp_task_move(fp_task_at(link), FP_QUEUED);
@@ -65,7 +71,10 @@ void fp_queue_settle(fp_queue *queue) {
     fp_queue_call_runner(queue);
     fp_queue_rescue(queue);
     if (queue->closed) {
-        fp_queue_wake_all(queue, &queue->idle);
+        if (!queue->pending) {
+            fp_queue_wake_all(queue, &queue->idle);
+            fp_queue_wake_all(queue, &queue->watcher);
+        }
         fp_queue_wake_all(queue, &queue->room);
         fp_queue_wake_all(queue, &queue->next_timer);
     }
@@ -99,7 +108,10 @@ static enum fp_added add(fp_queue *queue, fp_task *task, int count, int entry) {
             fp_list_append(full ? &queue->overflow : &queue->ready, &task->at.link);
     }
     task->unclaimed = (int16_t)(task->unclaimed + count);
-    *(full ? &queue->overflowing : &queue->pending) += count;
+    if (full)
+        queue->overflowing += count;
+    else
+        fp_queue_count_in(queue, count);
     fp_queue_call_runner(queue);
     if (queue->blocked)
         fp_queue_rescue(queue);
@@ -121,7 +133,10 @@ static ptrdiff_t remove_task(fp_queue *queue, fp_task *task, enum fp_fate fate) 
         fp_queue_remove_timer(queue, task);
     } else {
         fp_unlink(&task->at.link);
-        *(place == FP_QUEUED ? &queue->pending : &queue->overflowing) -= task->unclaimed;
+        if (place == FP_QUEUED)
+            fp_queue_count_out(queue, task->unclaimed);
+        else
+            queue->overflowing -= task->unclaimed;
     }
     ptrdiff_t items = task->kind == FP_HELPER ? 0 : task->unclaimed;
     queue->totals[fate] += items;
@@ -200,15 +215,27 @@ fp_task *fp_queue_pop_dropped(fp_queue *queue) {
     return task;
 }
 
+/* Returns the list to wait in, or NULL if the condition holds. */
+static fp_link *waiters_for(fp_queue *queue, enum fp_condition condition) {
+    switch (condition) {
+    case FP_HAS_ROOM:
+        return queue->closed || room_in(queue) > 0 ? NULL : &queue->room;
+    case FP_IS_DRAINED:
+        return queue->pending ? &queue->drained : NULL;
+    case FP_IS_QUIET:
+        return queue->pending || queue->busy ? &queue->quiet : NULL;
+    default:
+        return queue->pending || queue->threads ? &queue->quiet : NULL;
+    }
+}
+
 bool fp_queue_check(fp_queue *queue, enum fp_condition condition, fp_waiter *waiter) {
     fp_queue_lock(queue);
-    bool holds = condition == FP_HAS_ROOM   ? queue->closed || room_in(queue) > 0
-                 : condition == FP_IS_QUIET ? !queue->pending && !queue->busy
-                                            : !queue->pending && !queue->threads;
-    if (!holds)
-        fp_waiter_enlist(waiter, condition == FP_HAS_ROOM ? &queue->room : &queue->quiet);
+    fp_link *waiters = waiters_for(queue, condition);
+    if (waiters)
+        fp_waiter_enlist(waiter, waiters);
     fp_queue_unlock(queue);
-    return holds;
+    return !waiters;
 }
 
 bool fp_queue_end_wait(fp_queue *queue, fp_waiter *waiter) {

@@ -9,7 +9,7 @@
  *
  * Two rules keep work moving. Submitters start threads until there is a free runner for each
  * queued item, or no more are allowed. And while anything is queued, either no runner is parked,
- * or one is on its way to the queue and will wake the next. */
+ * or one is on its way to the queue and will wake the next, or one is the watcher of limit.c. */
 #ifndef FP_POOL_QUEUE_H
 #define FP_POOL_QUEUE_H
 
@@ -29,6 +29,7 @@ typedef struct {
 typedef struct {
     ptrdiff_t workers, running, pending, totals[FP_FATES];
     ptrdiff_t max_workers, max_pending;
+    ptrdiff_t limit; /* how many may run now */
     bool closed;
 } fp_queue_counts;
 
@@ -39,6 +40,8 @@ void fp_queue_free(fp_queue *queue);
 fp_queue_counts fp_queue_count(fp_queue *queue);
 /* Zero leaves a limit as it is. */
 void fp_queue_set_limits(fp_queue *queue, ptrdiff_t max_workers, ptrdiff_t max_pending);
+/* Whether to run only as many at once as pay. It needs runners whose parkers are precise. */
+void fp_queue_set_adaptive(fp_queue *queue, bool adaptive);
 
 /* Ways in. */
 
@@ -91,6 +94,7 @@ fp_task *fp_queue_pop_dropped(fp_queue *queue);
 
 enum fp_condition {
     FP_HAS_ROOM,     /* or is closed */
+    FP_IS_DRAINED,   /* nothing is queued */
     FP_IS_QUIET,     /* nothing is queued or running */
     FP_HAS_NO_THREAD /* and nothing is queued */
 };
@@ -101,6 +105,9 @@ bool fp_queue_check(fp_queue *queue, enum fp_condition condition, fp_waiter *wai
 bool fp_queue_end_wait(fp_queue *queue, fp_waiter *waiter);
 /* For a caller that was woken for room and will not use it. */
 void fp_queue_pass_wake_on(fp_queue *queue);
+/* Zero unless so much is queued that readers do better to take results in batches. Then it is a
+ * number that changes whenever a task is added. */
+int64_t fp_queue_backlog(fp_queue *queue);
 
 /* Runners: the threads that run tasks. */
 
@@ -121,6 +128,12 @@ typedef struct {
     bool enrolled, entered, ready, busy, parked, blocked;
     fp_time idle_until, last_check;
     int stride, countdown;
+    bool retargets; /* while blocked: it has other targets, should this one go */
+    /* For limit.c. */
+    fp_link place;
+    fp_time placed_at;
+    int64_t starts_seen;
+    bool has_place, watching, saw_stall;
 } fp_runner;
 
 /* Whether fp_queue_reserve would succeed. */
@@ -142,6 +155,7 @@ void fp_queue_leave(fp_queue *queue, fp_runner *runner);
 enum fp_step {
     FP_RUN,   /* run the turn's item, and call fp_queue_finish */
     FP_PARK,  /* sleep on the runner's waiter until the turn's time */
+    FP_WATCH, /* call fp_queue_watch */
     FP_RETIRE /* it is no longer counted as a worker */
 };
 
@@ -153,6 +167,10 @@ typedef struct {
 } fp_turn;
 
 enum fp_step fp_queue_next(fp_queue *queue, fp_runner *runner, fp_turn *turn);
+/* The one call that blocks, and that needs neither the lock nor a GIL in its place. */
+void fp_queue_watch(fp_queue *queue, fp_runner *runner);
+/* The runner is about to wait inside an item, so another may run. */
+void fp_queue_step_aside(fp_queue *queue, fp_runner *runner);
 /* With `idle`, the runner promises to run nothing of the user's before fp_queue_next. Whoever sees
  * this result and submits again then reuses it, and starts no thread. */
 void fp_queue_finish(fp_queue *queue, fp_runner *runner, enum fp_fate fate, bool idle);
@@ -163,8 +181,9 @@ bool fp_queue_finish_and_continue(fp_queue *queue, fp_runner *runner, enum fp_fa
 /* Nested waits. When every runner is blocked and no more can be had, one runs its own target. */
 
 /* For a runner that is enlisted somewhere for an untimed wait. Returns when it must wake by itself.
- * Zero means now: it should leave that list and call fp_queue_take_nested. */
-fp_time fp_queue_block(fp_queue *queue, fp_runner *runner, fp_task *target);
+ * Zero means now: it should leave that list and call fp_queue_take_nested. With `retargets` it
+ * is also woken if the pool is stuck and its target has gone, to name another. */
+fp_time fp_queue_block(fp_queue *queue, fp_runner *runner, fp_task *target, bool retargets);
 void fp_queue_unblock(fp_queue *queue, fp_runner *runner);
 /* Claims an item of the target, if it still can. `outer` must live until fp_queue_resume. */
 bool fp_queue_take_nested(fp_queue *queue, fp_runner *runner, fp_task *target, fp_run *outer,

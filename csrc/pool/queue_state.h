@@ -7,6 +7,7 @@
 
 #include <stdlib.h>
 
+#include "pool/pace.h"
 #include "pool/task_heap.h"
 
 struct fp_queue {
@@ -24,6 +25,8 @@ struct fp_queue {
 
     /* Waiters. */
     fp_link idle;       /* runners: a stack, so the warmest is reused and the rest can time out */
+    fp_link watcher;    /* one more runner */
+    fp_link drained;    /* readers that take results in batches */
     fp_link room;       /* submitters */
     fp_link quiet;      /* join and shutdown */
     fp_link next_timer; /* the timer thread */
@@ -37,6 +40,17 @@ struct fp_queue {
     ptrdiff_t launching; /* launches in progress */
     bool called;         /* a parked runner has been woken, and has yet to arrive */
     bool refused;        /* the last thread failed to start */
+
+    /* The limit. */
+    bool adaptive, limited; /* the second: it is below the ceiling */
+    bool watched;           /* a runner is the watcher */
+    fp_pace pace;
+    fp_link placed; /* runners that count against it */
+    int places_taken;
+    fp_time now; /* as a runner last read it */
+    fp_time next_sweep, drained_at;
+    int64_t additions;
+    fp_atomic64 starts;
 
     fp_timer_thread *timer_thread;
     ptrdiff_t timer_thread_keepers;
@@ -73,6 +87,7 @@ static inline void fp_queue_unlock(fp_queue *queue) {
     FP_QUEUE_ASSERT(queue->pending >= 0 && !queue->pending == !fp_queue_head(queue));
     FP_QUEUE_ASSERT(queue->unready + queue->parked + queue->busy <= queue->workers);
     FP_QUEUE_ASSERT(queue->running >= 0 && queue->workers <= queue->threads);
+    FP_QUEUE_ASSERT(queue->places_taken <= (queue->limited ? queue->workers : 0));
     FP_QUEUE_ASSERT(fp_exchange(&queue->held, false));
     if (fp_list_empty(&queue->woken)) {
         if (queue->settings.locking)
@@ -98,13 +113,54 @@ static inline bool fp_queue_is_short_handed(const fp_queue *queue) {
            queue->pending + queue->overflowing > queue->workers - queue->busy;
 }
 
-/* Wakes a parked runner, unless a free one is on its way. */
+/* Whether the limit lets this task start, on a runner that has that many places, 0 or 1. */
+static inline bool fp_queue_may_start(const fp_queue *queue, const fp_task *task, int places) {
+    return !queue->limited || queue->places_taken - places < queue->pace.limit ||
+           task->kind == FP_HELPER;
+}
+
+static inline void fp_queue_give_up_place(fp_queue *queue, fp_runner *runner) {
+    if (runner->has_place) {
+        runner->has_place = false;
+        fp_unlink(&runner->place);
+        queue->places_taken--;
+    }
+}
+
+/* Wakes a parked runner to run the head, or else to watch it, unless a free one is on its way. */
 static inline void fp_queue_call_runner(fp_queue *queue) {
     FP_ASSERT_LOCKED(queue);
-    if (queue->pending && queue->parked && !queue->called &&
-        queue->workers == queue->unready + queue->parked + queue->busy) {
-        fp_release_waiters(&queue->idle, &queue->woken, 1);
+    if (!queue->pending || !queue->parked || queue->called ||
+        queue->workers > queue->unready + queue->parked + queue->busy)
+        return;
+    if (!queue->watched || fp_queue_may_start(queue, fp_queue_head(queue), 0)) {
+        fp_release_waiters(fp_list_empty(&queue->idle) ? &queue->watcher : &queue->idle,
+                           &queue->woken, 1);
         queue->called = true;
+    }
+}
+
+/* Back to the ceiling. */
+void fp_queue_lift_limit(fp_queue *queue);
+bool fp_queue_has_rested(const fp_queue *queue);
+/* A runner has read the clock. */
+void fp_queue_note_time(fp_queue *queue, fp_time now);
+/* The watcher has seen nothing start. */
+void fp_queue_note_stall(fp_queue *queue);
+
+/* Counts items in that have joined one of the queue's three lists. */
+static inline void fp_queue_count_in(fp_queue *queue, int items) {
+    if (!queue->pending && fp_queue_has_rested(queue))
+        fp_queue_lift_limit(queue);
+    queue->pending += items;
+    queue->additions++;
+}
+
+static inline void fp_queue_count_out(fp_queue *queue, int items) {
+    queue->pending -= items;
+    if (!queue->pending && queue->adaptive) {
+        queue->drained_at = fp_now();
+        fp_queue_wake_all(queue, &queue->drained);
     }
 }
 

@@ -2,13 +2,15 @@
 #include "pool/queue_state.h"
 
 void fp_queue_forget_threads(fp_queue *queue) {
-    fp_link *lists[] = {&queue->idle, &queue->room, &queue->quiet, &queue->next_timer,
-                        &queue->roster};
+    fp_link *lists[] = {&queue->idle,   &queue->room,    &queue->quiet,   &queue->next_timer,
+                        &queue->roster, &queue->watcher, &queue->drained, &queue->placed};
     for (size_t index = 0; index < sizeof lists / sizeof *lists; index++)
         fp_link_init(lists[index]);
     queue->workers = queue->unready = queue->parked = queue->busy = queue->blocked = 0;
     queue->threads = queue->launching = queue->running = 0;
-    queue->called = false;
+    queue->called = queue->watched = false;
+    queue->places_taken = 0;
+    fp_queue_lift_limit(queue);
     queue->timer_thread = NULL;
 }
 
@@ -54,6 +56,7 @@ void fp_queue_retire(fp_queue *queue, fp_runner *runner) {
     if (!runner->enrolled)
         return;
     fp_queue_stand_down(queue, runner);
+    fp_queue_give_up_place(queue, runner);
     end_launch(queue, runner);
     fp_unlink(&runner->link);
     runner->enrolled = false;
@@ -141,7 +144,7 @@ void fp_queue_after_fork(fp_queue *queue, fp_runner *survivor) {
     fp_mutex_init(&queue->mutex);
     for (fp_link *link = queue->roster.next; link != &queue->roster; link = link->next) {
         fp_runner *runner = fp_runner_at(link);
-        runner->enrolled = runner->entered = runner->busy = false;
+        runner->enrolled = runner->entered = runner->busy = runner->has_place = false;
         runner->launcher = 0;
     }
     fp_queue_forget_threads(queue);

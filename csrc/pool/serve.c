@@ -2,10 +2,11 @@
 #include "pool/queue_state.h"
 
 #define MAX_STRIDE 16
+#define HELD_BACK (10 * FP_MILLISECOND)
 #define QUICK_STRIDE (200 * FP_MICROSECOND)
 
 /* Looks at the clock every 16 items, or after each one while they are slow. */
-static inline bool is_time_to_check(fp_runner *runner) {
+static inline bool check_clock(fp_queue *queue, fp_runner *runner) {
     if (--runner->countdown > 0)
         return false;
     fp_time now = fp_now();
@@ -14,20 +15,35 @@ static inline bool is_time_to_check(fp_runner *runner) {
     else if (runner->stride < MAX_STRIDE)
         runner->stride *= 2;
     runner->countdown = runner->stride;
-    runner->last_check = now;
+    runner->last_check = runner->placed_at = now;
+    fp_queue_note_time(queue, now);
     return true;
+}
+
+static inline void take_place(fp_queue *queue, fp_runner *runner) {
+    runner->placed_at = queue->now;
+    if (!runner->has_place) {
+        runner->has_place = true;
+        fp_list_append(&queue->placed, &runner->place);
+        queue->places_taken++;
+    }
 }
 
 /* If that was the last item, the runner gets the queue's reference. Returns whether it was. */
 static inline bool claim(fp_queue *queue, fp_runner *runner, fp_task *task, fp_turn *turn) {
     bool last = !--task->unclaimed;
-    queue->pending--;
     turn->index = task->claimed++;
-    turn->offer_gil = is_time_to_check(runner);
     if (last) {
         fp_unlink(&task->at.link);
         fp_task_move(task, FP_TAKEN);
     }
+    fp_queue_count_out(queue, 1);
+    fp_count(&queue->starts, 1);
+    if (queue->limited && task->kind != FP_HELPER)
+        take_place(queue, runner);
+    else
+        fp_queue_give_up_place(queue, runner);
+    turn->offer_gil = check_clock(queue, runner);
     if (queue->overflowing || !fp_list_empty(&queue->room))
         fp_queue_admit(queue);
     return last;
@@ -56,6 +72,18 @@ static bool has_idled_enough(fp_queue *queue, fp_runner *runner) {
     return now >= runner->idle_until;
 }
 
+static void unpark(fp_queue *queue, fp_runner *runner) {
+    fp_waiter_leave(runner->waiter);
+    runner->parked = queue->called = false;
+    runner->countdown = 0; /* the time that the queue knows may be old */
+    queue->parked--;
+    if (runner->saw_stall && runner->starts_seen == fp_load64(&queue->starts) && queue->pending &&
+        queue->limited)
+        fp_queue_note_stall(queue);
+    queue->watched &= !runner->watching;
+    runner->watching = runner->saw_stall = false;
+}
+
 static enum fp_step next(fp_queue *queue, fp_runner *runner, fp_turn *turn) {
     if (!runner->enrolled)
         return FP_RETIRE;
@@ -63,24 +91,31 @@ static enum fp_step next(fp_queue *queue, fp_runner *runner, fp_turn *turn) {
         runner->ready = true;
         queue->unready--;
     }
-    if (runner->parked) {
-        fp_waiter_leave(runner->waiter);
-        runner->parked = queue->called = false;
-        queue->parked--;
-    }
-    if (queue->pending) {
-        fp_queue_take(queue, runner, fp_queue_head(queue), turn);
+    if (runner->parked)
+        unpark(queue, runner);
+    fp_task *head = fp_queue_head(queue);
+    if (head && fp_queue_may_start(queue, head, runner->has_place)) {
+        fp_queue_take(queue, runner, head, turn);
         return FP_RUN;
     }
     fp_queue_stand_down(queue, runner);
-    if (queue->closed || has_idled_enough(queue, runner)) {
+    fp_queue_give_up_place(queue, runner);
+    if (!head && (has_idled_enough(queue, runner) || queue->closed)) {
         fp_queue_retire(queue, runner);
         return FP_RETIRE;
     }
     runner->parked = true;
     queue->parked++;
+    if (head && !queue->watched) {
+        queue->watched = runner->watching = true;
+        runner->starts_seen = fp_load64(&queue->starts);
+        fp_waiter_enlist(runner->waiter, &queue->watcher);
+        return FP_WATCH;
+    }
     fp_waiter_enlist(runner->waiter, queue->idle.next);
-    turn->until = runner->idle_until;
+    /* One that the limit holds back stays, but looks now and then in case the work has gone. */
+    turn->until = head ? fp_earlier(fp_now() + queue->settings.idle_time + HELD_BACK, FP_NEVER)
+                       : runner->idle_until;
     return FP_PARK;
 }
 
@@ -112,7 +147,7 @@ bool fp_queue_finish_and_continue(fp_queue *queue, fp_runner *runner, enum fp_fa
     queue->totals[fate]++;
     /* The last item is left to fp_queue_next, which hands over the queue's reference. */
     bool more = task->unclaimed > 1 && fp_queue_head(queue) == task && !runner->run.outer &&
-                runner->enrolled;
+                runner->enrolled && fp_queue_may_start(queue, task, runner->has_place);
     if (more)
         claim(queue, runner, task, turn);
     else

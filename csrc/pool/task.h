@@ -56,6 +56,9 @@ static inline bool fp_task_is_waiting(fp_task *task) {
     return place == FP_QUEUED || place == FP_TIMED || place == FP_OVERFLOW;
 }
 
+/* For a timer. From any thread, as a hint. */
+static inline fp_time fp_task_due(const fp_task *task) { return task->time; }
+
 /* For a task that is no longer waiting: how many of its items were started. */
 static inline int fp_task_claimed(const fp_task *task) { return task->claimed; }
 

@@ -15,7 +15,7 @@ void fp_queue_remove_timer(fp_queue *queue, fp_task *task) {
 static void append_due(fp_queue *queue, fp_task *task) {
     fp_list_append(&queue->due, &task->at.link);
     fp_task_move(task, FP_QUEUED);
-    queue->pending++;
+    fp_queue_count_in(queue, 1);
 }
 
 void fp_queue_promote_timers(fp_queue *queue, fp_time now) {

@@ -4,17 +4,6 @@
 # item holds back no other, and an ordered map's result replaces its argument in the chunk. A chunk
 # grows only while it is last in the queue, so map items and other tasks stay first in, first out.
 
-cdef extern from "Python.h":
-    """
-    /* One thread at a time has the right to a slot, and the list is never resized. */
-    static inline PyObject *fp_swap_item(PyObject *list, Py_ssize_t index, PyObject *item) {
-        PyObject *old = PyList_GET_ITEM(list, index);
-        PyList_SET_ITEM(list, index, Py_NewRef(item));
-        return old;
-    }
-    """
-    object fp_swap_item(object items, Py_ssize_t index, object item)
-
 cdef enum:
     SLOT_WAITING
     SLOT_DONE

@@ -1,10 +1,11 @@
 import asyncio
 import threading
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 
 # Type checkers are told of one class only. The standard ``as_completed`` yields the standard type,
 # and code that looks those up among what ``submit`` returned would not check with a subclass.
 from concurrent.futures import Future as Future
+from concurrent.futures._base import DoneAndNotDoneFutures
 from typing import Any, Generic, TypeVar, final, type_check_only
 
 from fastpool._native import Native
@@ -28,6 +29,7 @@ class Scheduler:
     finalizer: Callable[[], object] | None
     run_task: Callable[[Any], object] | None
     max_pending: int
+    limit: int
     closed: bool
     max_workers: int
     def __init__(
@@ -44,6 +46,7 @@ class Scheduler:
         daemon: bool,
         copy_context: bool,
         on_error: Callable[[BaseException], object] | None,
+        adaptive: bool,
     ) -> None: ...
     def set_limits(self, max_workers: int = 0, max_pending: int = 0) -> None: ...
     def counts(self) -> tuple[int, int, int, int, int, int]: ...
@@ -61,6 +64,12 @@ class Scheduler:
 class Submitter:
     _scheduler: Scheduler
 
+def as_completed(
+    fs: Iterable[Future[_T]], timeout: float | None = None
+) -> Iterator[Future[_T]]: ...
+def wait(
+    fs: Iterable[Future[_T]], timeout: float | None = None, return_when: str = "ALL_COMPLETED"
+) -> DoneAndNotDoneFutures[_T]: ...
 def shortcut(function: _F) -> _F: ...
 def submit(
     scheduler: Scheduler,

@@ -49,13 +49,26 @@ cdef extern from "Python.h":
     int PyContext_Enter(object) except -1
     int PyContext_Exit(object) except -1
 
+cdef extern from "Python.h":
+    """
+    /* One thread at a time has the right to a slot, and the list is never resized. */
+    static inline PyObject *fp_swap_item(PyObject *list, Py_ssize_t index, PyObject *item) {
+        PyObject *old = PyList_GET_ITEM(list, index);
+        PyList_SET_ITEM(list, index, Py_NewRef(item));
+        return old;
+    }
+    """
+    object fp_swap_item(object items, Py_ssize_t index, object item)
+
 
 include "_task.pxi"
 include "_outcome.pxi"
 include "_worker.pxi"
+include "_reader.pxi"
 include "_call.pxi"
 include "_future.pxi"
 include "_watch.pxi"
+include "_collect.pxi"
 include "_threads.pxi"
 include "_scheduler.pxi"
 include "_timers.pxi"

@@ -33,6 +33,7 @@ cdef class FutureBase(Call):
     cdef fp_link waiters
     cdef Callback callbacks  # newest first
     cdef Watch watch
+    cdef Collector collector  # of our own ``wait``; any others are among the watch's waiters
 
     def __cinit__(self):
         fp_link_init(&self.waiters)
@@ -173,8 +174,9 @@ cdef class FutureBase(Call):
         if not self.is_done():
             deadline = deadline_after(timeout)
             thread = this_thread()
+            let_results_gather(thread, self.queue, False, deadline)
             while not self.is_done() and self.enlist(thread):
-                if not wait_for_task(thread, self, self.queue, self, deadline):
+                if not wait_for_task(thread, self, self.queue, self, False, deadline):
                     raise TimeoutError
         if fp_load(&self.state) == IS_CANCELLED:
             raise CancelledError
@@ -203,6 +205,9 @@ cdef class FutureBase(Call):
 
     cdef int conclude(self, bint ended, bint forget) except -1:
         # After the critical section. `forget` is for a call that this thread kept from running.
+        if ended and self.collector is not None:
+            self.collector.add(self, type(self.outcome) is Failure)
+            self.collector = None
         try:
             if ended and self.watch is not None:
                 self.watch.flush()
@@ -234,7 +239,7 @@ cdef class FutureBase(Call):
             # If the worker holds the last reference, dropping it may run the user's finalizers.
             worker.finish(fate_of(outcome), not heard and Py_REFCNT(self) > 1)
             ended = self.publish(IS_FINISHED, outcome)
-        return self.conclude(ended, False) if heard else 0
+        return self.conclude(ended, False) if heard or self.collector is not None else 0
 
     cdef int discard(self, error) except -1:
         if error is None:
@@ -243,7 +248,7 @@ cdef class FutureBase(Call):
 
     cdef int orphan(self, error) except -1:
         # The callbacks and the waiting threads are the parent's too.
-        self.callbacks = self.watch = None
+        self.callbacks = self.watch = self.collector = None
         fp_link_init(&self.waiters)
         return self.discard(error)
 

@@ -137,12 +137,13 @@ cdef class Map:
         return job.outcomes.popleft()
 
     cdef ThisThread wait(self, ThisThread thread, bint hopeless):
-        # The first call only finds the thread, which most reads never need.
+        # The first call is with no thread, which most reads never need, and nothing enlisted.
         if hopeless:
             self.give_up()
         if thread is None:
-            return this_thread()
-        if not wait_for_task(thread, self.job, self.job.queue, self.first, self.deadline):
+            thread = this_thread()
+            let_results_gather(thread, self.job.queue, True, self.deadline)
+        elif not wait_for_task(thread, self.job, self.job.queue, self.first, False, self.deadline):
             raise TimeoutError
         return thread
 

@@ -108,7 +108,7 @@ cdef class Loop(Task):
                 if self.helpers_done >= fp_task_claimed(&self.node):
                     return 0
                 fp_waiter_enlist(&thread.waiter, &self.caller)
-            wait_for_task(thread, self, self.queue, None, FP_NEVER)
+            wait_for_task(thread, self, self.queue, None, False, FP_NEVER)
 
 
 def as_tuple(*items):

@@ -38,7 +38,8 @@ class Pool(Submitter, StandardAttributes):
     ``when_full`` says whether a submit then blocks or raises ``PoolFull``. A worker ends after
     ``idle_timeout`` seconds without work. ``daemon`` workers do not hold up the program's exit.
     ``copy_context`` runs each task in a copy of its submitter's context. ``on_error(exc)`` gets
-    each failure that nobody can read; by default they are logged.
+    each failure that nobody can read; by default they are logged. With ``adaptive``, only as many
+    workers run at once as raise the throughput.
     """
 
     __module__ = "fastpool"
@@ -57,6 +58,7 @@ class Pool(Submitter, StandardAttributes):
         daemon: bool = False,
         copy_context: bool = False,
         on_error: Callable[[BaseException], object] | None = None,
+        adaptive: bool = True,
     ) -> None:
         _checks.real_threads()
         _checks.optional_callables(initializer=initializer, finalizer=finalizer, on_error=on_error)
@@ -76,6 +78,7 @@ class Pool(Submitter, StandardAttributes):
             daemon=daemon,
             copy_context=copy_context,
             on_error=on_error,
+            adaptive=adaptive,
         )
         scheduler.owner = weakref.ref(self, scheduler.close_after)
         self._use_worker_contexts(initializer, initargs)

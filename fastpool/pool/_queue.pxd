@@ -1,6 +1,6 @@
 # csrc/pool, as Cython sees it. The queue's lock and counters are not here, on purpose.
 
-from libc.stdint cimport uintptr_t
+from libc.stdint cimport int64_t, uintptr_t
 
 from fastpool._os cimport fp_time
 from fastpool._wait cimport fp_waiter
@@ -16,13 +16,14 @@ cdef extern from "pool/queue.h" nogil:
         FP_ADDED, FP_ADDED_NEEDS_THREAD, FP_ADDED_NEEDS_TIMER_THREAD, FP_QUEUE_FULL
         FP_QUEUE_CLOSED, FP_NOT_LAST, FP_NO_ROOM_FOR_TIMER
         FP_THE_QUEUED, FP_THE_OVERFLOW, FP_THE_TIMERS, FP_EVERYTHING
-        FP_HAS_ROOM, FP_IS_QUIET, FP_HAS_NO_THREAD
-        FP_RUN, FP_PARK, FP_RETIRE
+        FP_HAS_ROOM, FP_IS_DRAINED, FP_IS_QUIET, FP_HAS_NO_THREAD
+        FP_RUN, FP_PARK, FP_WATCH, FP_RETIRE
 
     ctypedef struct fp_task:
         unsigned char kind
     int fp_task_place(fp_task *task)
     bint fp_task_is_waiting(fp_task *task)
+    fp_time fp_task_due(fp_task *task)
     int fp_task_claimed(fp_task *task)
 
     ctypedef struct fp_queue:
@@ -35,12 +36,13 @@ cdef extern from "pool/queue.h" nogil:
     ctypedef struct fp_queue_counts:
         Py_ssize_t workers, running, pending
         Py_ssize_t totals[4]
-        Py_ssize_t max_workers, max_pending
+        Py_ssize_t max_workers, max_pending, limit
         bint closed
     fp_queue *fp_queue_new(fp_queue_settings *settings)
     void fp_queue_free(fp_queue *queue)
     fp_queue_counts fp_queue_count(fp_queue *queue)
     void fp_queue_set_limits(fp_queue *queue, Py_ssize_t max_workers, Py_ssize_t max_pending)
+    void fp_queue_set_adaptive(fp_queue *queue, bint adaptive)
 
     int fp_queue_add(fp_queue *queue, fp_task *task, int count, int entry)
     int fp_queue_add_timer(fp_queue *queue, fp_task *task, fp_time due)
@@ -57,6 +59,7 @@ cdef extern from "pool/queue.h" nogil:
     bint fp_queue_check(fp_queue *queue, int condition, fp_waiter *waiter)
     bint fp_queue_end_wait(fp_queue *queue, fp_waiter *waiter)
     void fp_queue_pass_wake_on(fp_queue *queue)
+    int64_t fp_queue_backlog(fp_queue *queue)
 
     ctypedef struct fp_run:
         pass
@@ -76,10 +79,12 @@ cdef extern from "pool/queue.h" nogil:
         bint offer_gil
         fp_time until
     int fp_queue_next(fp_queue *queue, fp_runner *runner, fp_turn *turn)
+    void fp_queue_watch(fp_queue *queue, fp_runner *runner)
+    void fp_queue_step_aside(fp_queue *queue, fp_runner *runner)
     void fp_queue_finish(fp_queue *queue, fp_runner *runner, int fate, bint idle)
     bint fp_queue_finish_and_continue(fp_queue *queue, fp_runner *runner, int fate, fp_turn *turn)
 
-    fp_time fp_queue_block(fp_queue *queue, fp_runner *runner, fp_task *target)
+    fp_time fp_queue_block(fp_queue *queue, fp_runner *runner, fp_task *target, bint retargets)
     void fp_queue_unblock(fp_queue *queue, fp_runner *runner)
     bint fp_queue_take_nested(fp_queue *queue, fp_runner *runner, fp_task *target, fp_run *outer,
                               fp_turn *turn)

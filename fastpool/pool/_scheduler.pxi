@@ -26,11 +26,11 @@ cdef class Scheduler:
     cdef public object run_task  # if not None, it is given each task as a work item has it
     cdef public bint private  # it is the package's own, and patches do not see its tasks
     cdef object numbers
-    cdef bint daemon, raise_when_full, exiting
+    cdef bint daemon, raise_when_full, adaptive, exiting
     cdef object __weakref__
 
     def __cinit__(self, *, max_workers, name_prefix, initializer, initargs, finalizer, max_pending,
-                  raise_when_full, idle_timeout, daemon, copy_context, on_error):
+                  raise_when_full, idle_timeout, daemon, copy_context, on_error, adaptive):
         self.queue = Queue(max_workers, max_pending, idle_timeout)
         self.broken = False
         self.shutdown_lock = ShutdownLock()
@@ -43,6 +43,7 @@ cdef class Scheduler:
         self.finalizer = finalizer
         self.raise_when_full = raise_when_full
         self.daemon = daemon
+        self.adaptive = adaptive
         self.copy_context = copy_context
         self.on_error = on_error
 
@@ -57,6 +58,10 @@ cdef class Scheduler:
     @property
     def max_pending(self):
         return fp_queue_count(self.queue.state).max_pending
+
+    @property
+    def limit(self):
+        return fp_queue_count(self.queue.state).limit
 
     def set_limits(self, Py_ssize_t max_workers=0, Py_ssize_t max_pending=0):
         fp_queue_set_limits(self.queue.state, max_workers, max_pending)
@@ -90,7 +95,9 @@ cdef class Scheduler:
                 + ("" if self.raise_when_full else ", and this thread must not block")
             )
         self.staff(None)
+        cdef ThisThread thread = this_thread()
         try:
+            let_results_gather(thread, self.queue, True, FP_NEVER)
             self.queue.wait(FP_HAS_ROOM, FP_NEVER)
         except BaseException:
             fp_queue_pass_wake_on(self.queue.state)
@@ -180,7 +187,7 @@ cdef class Scheduler:
             self.threads.add(me)
             if self.initialize():
                 worker.context = contextvars.copy_context()
-                worker.serve(thread)
+                worker.serve(thread, self.adaptive)
                 if self.finalizer is not None:
                     attempt(None, self.finalizer, (), False, None, None, self.on_error)
         finally:

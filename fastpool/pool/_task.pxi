@@ -91,9 +91,12 @@ cdef class Queue:
     cdef int wait(self, int condition, fp_time deadline) except -1:
         # Returns whether the condition held in time.
         cdef ThisThread thread = this_thread()
+        cdef bint released
         while not fp_queue_check(self.state, condition, &thread.waiter):
             thread.sleep(deadline)
-            if not thread.after_wait(fp_queue_end_wait(self.state, &thread.waiter), deadline):
+            released = fp_queue_end_wait(self.state, &thread.waiter)
+            note_wait(thread)
+            if not thread.after_wait(released, deadline):
                 return False
         return True
 

@@ -16,6 +16,7 @@ cdef class TimerThread:
         cdef ThisThread thread = this_thread()
         cdef fp_time until
         me = threading.current_thread()
+        fp_parker_make_precise(&thread.waiter.parker)
         try:
             while until := fp_queue_await_timers(queue, &self.duty, &thread.waiter):
                 thread.sleep(until)

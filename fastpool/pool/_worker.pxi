@@ -32,20 +32,28 @@ cdef class Worker:
         except BaseException as error:  # from a callback, say. The item has finished.
             make_failure(error, self.on_error, True)
 
-    cdef int serve(self, ThisThread thread) except -1:
+    cdef int serve(self, ThisThread thread, bint adaptive) except -1:
         # A worker's life between its initializer and its finalizer. It keeps the GIL while there is
         # work. Returns with the worker retired.
+        cdef fp_queue *queue = self.queue.state
         cdef int step
         self.thread_state = PyThreadState_Get()
         self.stack_limit = fp_stack_floor() + (fp_stack_position() - fp_stack_floor()) // 4
-        while True:
-            step = fp_queue_next(self.queue.state, &self.runner, &self.turn)
+        adaptive &= fp_parker_make_precise(&thread.waiter.parker)
+        fp_queue_set_adaptive(queue, adaptive and gil_is_enabled())
+        thread.step_aside = step_aside
+        while (step := fp_queue_next(queue, &self.runner, &self.turn)) != FP_RETIRE:
             if step == FP_RUN:
                 self.run_turn()
-            elif step == FP_PARK:
-                thread.sleep(self.turn.until)
+            elif step == FP_WATCH:
+                with nogil:
+                    fp_queue_watch(queue, &self.runner)
             else:
-                return 0
+                thread.sleep(self.turn.until)
+                if adaptive and not FP_HAS_GIL:  # importing an extension can switch it on
+                    fp_queue_set_adaptive(queue, gil_is_enabled())
+        thread.step_aside = NULL
+        return 0
 
     cdef int check_depth(self) except -1:
         try:
@@ -80,21 +88,12 @@ cdef inline Worker worker_of(ThisThread thread, Queue queue):
     return worker if worker is not None and worker.queue is queue and not worker.forked else None
 
 
-cdef int wait_for_task(ThisThread thread, owner, Queue queue, Task target,
-                       fp_time deadline) except -1:
-    # Like ThisThread.wait. `target` is the task that would end the wait, or None.
-    cdef Worker worker = worker_of(thread, queue)
-    cdef fp_time until
-    cdef bint released
-    if worker is None or deadline < FP_NEVER:
-        return thread.wait(owner, deadline)
-    until = fp_queue_block(queue.state, &worker.runner, NULL if target is None else &target.node)
-    if until:
-        thread.sleep(until)
-    fp_queue_unblock(queue.state, &worker.runner)
-    with cython.critical_section(owner):
-        released = fp_waiter_leave(&thread.waiter)
-    if until or released:
-        return thread.after_wait(released, deadline)
-    worker.run_nested(target)
-    return 1
+cdef void step_aside(worker) noexcept:
+    fp_queue_step_aside((<Worker>worker).queue.state, &(<Worker>worker).runner)
+
+
+cdef object is_gil_enabled = getattr(sys, "_is_gil_enabled", None)
+
+
+cdef inline bint gil_is_enabled() noexcept:
+    return FP_HAS_GIL or is_gil_enabled()

@@ -1,0 +1,109 @@
+/* Holding the runners to the limit that pace.c chooses.
+ *
+ * While the limit is below the ceiling, a runner needs a place to start an item. It keeps the place
+ * from one item to the next, and loses it when it parks, enters one of our waits, or takes long.
+ *
+ * The runners drive the controller, so it needs no thread. What they cannot notice is that all of
+ * them are held up. So while the limit keeps anything waiting, one parked runner is the watcher: it
+ * wakes each tick, without the GIL, and comes for a task if none has started since the last. */
+#include "pool/queue_state.h"
+
+#include <limits.h>
+
+/* Two ticks, with the system's slack, must fit in the millisecond that the head may wait. */
+#define TICK (200 * FP_MICROSECOND)
+#define LONG_ITEM (600 * FP_MICROSECOND)
+/* A queue that was empty for this long has been idle. */
+#define REST FP_MILLISECOND
+/* With less than this queued, a reader is woken for each result. */
+#define BACKLOG 16
+
+static void take_places_back(fp_queue *queue, fp_time started_by) {
+    for (fp_link *link = queue->placed.next; link != &queue->placed;) {
+        fp_runner *runner = FP_CONTAINER(link, fp_runner, place);
+        link = link->next;
+        if (runner->placed_at <= started_by)
+            fp_queue_give_up_place(queue, runner);
+    }
+}
+
+static void apply_limit(fp_queue *queue) {
+    queue->limited = queue->pace.limit < queue->pace.ceiling;
+    if (!queue->limited)
+        take_places_back(queue, FP_NEVER);
+    fp_queue_call_runner(queue);
+}
+
+void fp_queue_lift_limit(fp_queue *queue) {
+    ptrdiff_t ceiling = queue->settings.max_workers;
+    fp_pace_reset(&queue->pace, ceiling < INT_MAX ? (int)ceiling : INT_MAX);
+    queue->limited = false;
+    take_places_back(queue, FP_NEVER);
+}
+
+static int64_t completed(const fp_queue *queue) {
+    return queue->totals[FP_COMPLETED] + queue->totals[FP_FAILED];
+}
+
+void fp_queue_note_time(fp_queue *queue, fp_time now) {
+    FP_ASSERT_LOCKED(queue);
+    queue->now = now;
+    if (!queue->adaptive)
+        return;
+    fp_pace_observe(&queue->pace, now, completed(queue));
+    if (now >= queue->next_sweep) {
+        queue->next_sweep = now + TICK;
+        take_places_back(queue, now - LONG_ITEM);
+    }
+    apply_limit(queue);
+}
+
+void fp_queue_note_stall(fp_queue *queue) {
+    FP_ASSERT_LOCKED(queue);
+    queue->now = fp_now();
+    take_places_back(queue, FP_NEVER);
+    fp_pace_stalled(&queue->pace, queue->now, completed(queue));
+    queue->limited = queue->pace.limit < queue->pace.ceiling;
+}
+
+bool fp_queue_has_rested(const fp_queue *queue) {
+    return queue->adaptive && !queue->pending && fp_now() - queue->drained_at >= REST;
+}
+
+void fp_queue_set_adaptive(fp_queue *queue, bool adaptive) {
+    fp_queue_lock(queue);
+    if (queue->adaptive != adaptive) {
+        queue->adaptive = adaptive;
+        fp_queue_lift_limit(queue);
+        fp_queue_call_runner(queue);
+    }
+    fp_queue_unlock(queue);
+}
+
+void fp_queue_step_aside(fp_queue *queue, fp_runner *runner) {
+    fp_queue_lock(queue);
+    if (runner->has_place) {
+        fp_queue_give_up_place(queue, runner);
+        fp_queue_call_runner(queue);
+    }
+    fp_queue_unlock(queue);
+}
+
+void fp_queue_watch(fp_queue *queue, fp_runner *runner) {
+    while (!fp_park(&runner->waiter->parker, fp_now() + TICK)) {
+        /* Pairs with the store in claim(). Only the value matters. */
+        int64_t starts = fp_load64(&queue->starts);
+        if (starts == runner->starts_seen) {
+            runner->saw_stall = true;
+            return;
+        }
+        runner->starts_seen = starts;
+    }
+}
+
+int64_t fp_queue_backlog(fp_queue *queue) {
+    fp_queue_lock(queue);
+    int64_t additions = queue->adaptive && queue->pending >= BACKLOG ? queue->additions : 0;
+    fp_queue_unlock(queue);
+    return additions;
+}

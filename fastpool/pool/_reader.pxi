@@ -1,0 +1,62 @@
+# Waiting for what a pool's tasks produce.
+
+cdef fp_time NAP = 400 * FP_MICROSECOND
+
+
+cdef int let_results_gather(ThisThread thread, Queue queue, bint feeds, fp_time deadline) except -1:
+    # Called before a wait. A reader that is woken for each short task takes the GIL from the worker
+    # each time, which costs more than the task. So one whose last wait was short and is just over
+    # naps instead, until the backlog has gone or for NAP at most. Anything that was submitted since
+    # then may be what it is waiting for, and rules that out, unless the reader `feeds` the backlog.
+    cdef int64_t backlog = 0 if queue is None else fp_queue_backlog(queue.state)
+    cdef bint same = thread.backlog and (feeds or backlog == thread.backlog)
+    thread.backlog = backlog
+    if not backlog:
+        return 0
+    thread.wait_began = fp_now()
+    cdef fp_time until = thread.wait_began + NAP
+    if (
+        same and thread.wait_began < thread.nap_before and until < deadline
+        and not fp_queue_check(queue.state, FP_IS_DRAINED, &thread.waiter)
+    ):
+        thread.before_wait()
+        with nogil:
+            fp_park(&thread.waiter.parker, until)
+        fp_queue_end_wait(queue.state, &thread.waiter)
+        thread.nap_before = fp_now() + 2 * NAP
+        PyErr_CheckSignals()
+    return 0
+
+
+cdef inline void note_wait(ThisThread thread) noexcept:
+    # After a wait that let_results_gather did not spare. A nap that was not enough counts in it.
+    cdef fp_time now
+    if thread.backlog:
+        now = fp_now()
+        thread.nap_before = 0
+        if now - thread.wait_began < NAP and fp_parker_make_precise(&thread.waiter.parker):
+            thread.nap_before = now + 2 * NAP
+
+
+cdef int wait_for_task(ThisThread thread, owner, Queue queue, Task target, bint retargets,
+                       fp_time deadline) except -1:
+    # Like ThisThread.wait. `target` is a task that would end the wait, or None. With `retargets`
+    # the caller has others.
+    cdef Worker worker = worker_of(thread, queue) if deadline >= FP_NEVER else None
+    cdef fp_time until = deadline
+    cdef bint released
+    if worker is not None:
+        until = fp_queue_block(
+            queue.state, &worker.runner, NULL if target is None else &target.node, retargets
+        )
+    if until:
+        thread.sleep(until)
+    if worker is not None:
+        fp_queue_unblock(queue.state, &worker.runner)
+    with cython.critical_section(owner):
+        released = fp_waiter_leave(&thread.waiter)
+    note_wait(thread)
+    if until or released:
+        return thread.after_wait(released, deadline)
+    worker.run_nested(target)
+    return 1
