@@ -26,6 +26,7 @@ from fastpool.net._connection import Connection
 from fastpool.net._framing import Delimited, Fixed, LengthPrefixed, Lines
 from fastpool.net._recvmsg import recvmsg_into
 from fastpool.net._server import Server, serve, serve_socket
+from fastpool.pool._core import as_completed, wait
 from fastpool.pool._future import Future
 from fastpool.pool._pool import Pool
 
@@ -47,6 +48,7 @@ __all__ = [
     "Semaphore",
     "Server",
     "WriteBufferFull",
+    "as_completed",
     "get_include",
     "handlers",
     "install",
@@ -55,6 +57,7 @@ __all__ = [
     "serve",
     "serve_socket",
     "uninstall",
+    "wait",
 ]
 
 

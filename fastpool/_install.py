@@ -57,12 +57,14 @@ _core.watch_for_patches(ThreadPoolExecutor)
 PLACES: list[tuple[object, str, object]] = [
     (concurrent.futures, "ThreadPoolExecutor", ThreadPoolExecutor),
     (concurrent.futures.thread, "ThreadPoolExecutor", ThreadPoolExecutor),
+    (concurrent.futures, "wait", _core.wait),
+    (concurrent.futures, "as_completed", _core.as_completed),
 ]
 _replaced: dict[tuple[object, str], object] = {}
 
 
 def install() -> None:
-    """Puts ``Pool`` in the place of ``concurrent.futures.ThreadPoolExecutor``.
+    """Puts ``Pool``, ``wait`` and ``as_completed`` in the places of the standard ones.
 
     That reaches code that is imported afterwards, and asyncio's default executor.
     """
