@@ -41,8 +41,9 @@ void fp_queue_lift_limit(fp_queue *queue) {
     take_places_back(queue, FP_NEVER);
 }
 
-static int64_t completed(const fp_queue *queue) {
-    return queue->totals[FP_COMPLETED] + queue->totals[FP_FAILED];
+static fp_progress progress(fp_queue *queue) {
+    int64_t started = fp_load64(&queue->starts);
+    return (fp_progress){queue->now, started, started - queue->running};
 }
 
 void fp_queue_note_time(fp_queue *queue, fp_time now) {
@@ -50,7 +51,7 @@ void fp_queue_note_time(fp_queue *queue, fp_time now) {
     queue->now = now;
     if (!queue->adaptive)
         return;
-    fp_pace_observe(&queue->pace, now, completed(queue));
+    fp_pace_observe(&queue->pace, progress(queue));
     if (now >= queue->next_sweep) {
         queue->next_sweep = now + TICK;
         take_places_back(queue, now - LONG_ITEM);
@@ -62,7 +63,7 @@ void fp_queue_note_stall(fp_queue *queue) {
     FP_ASSERT_LOCKED(queue);
     queue->now = fp_now();
     take_places_back(queue, FP_NEVER);
-    fp_pace_stalled(&queue->pace, queue->now, completed(queue));
+    fp_pace_stalled(&queue->pace, progress(queue));
     queue->limited = queue->pace.limit < queue->pace.ceiling;
 }
 

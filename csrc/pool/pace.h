@@ -3,7 +3,7 @@
  * Tasks that release the GIL for microseconds are slower on several threads than on one, since each
  * release hands the GIL over. Tasks that block need every thread. Their durations do not tell them
  * apart, as in a convoy short tasks look long, so this tries another limit now and then, and keeps
- * it if more gets done. It has no thread, lock or clock: its owner reports the time and a count. */
+ * it if more gets done. It has no thread, lock or clock: its owner reports the progress. */
 #ifndef FP_POOL_PACE_H
 #define FP_POOL_PACE_H
 
@@ -12,9 +12,15 @@
 
 #include "os/clock.h"
 
-/* When to try one direction next, in windows. Each failure doubles the wait. */
+/* The time, and how many items have started and completed so far. */
 typedef struct {
-    int wait, left;
+    fp_time now;
+    int64_t started, completed;
+} fp_progress;
+
+/* When to try one direction next. Each failure lengthens the wait. */
+typedef struct {
+    fp_time wait, due;
 } fp_pace_backoff;
 
 /* Only `limit` and `ceiling` may be read from outside. */
@@ -24,12 +30,15 @@ typedef struct {
 
     /* The window being measured. After a change it opens late, once the old runners have gone. */
     bool begun, open;
-    fp_time start;
-    int64_t first, opens_at;
+    fp_progress start;
+    int64_t opens_at;
 
-    /* Completions a second at the settled limit: lately, in the last window, and when it was last
-     * found the best. Noise only ever slows, so `rate` is the better of two windows. */
-    double rate, last_rate, proven_rate;
+    /* Items a second at the settled limit. A rise must beat the mean, but a fall the peak:
+     * too few threads cost latency too, and noise must not pass for evidence. */
+    double mean, peak;
+    double proven;    /* the peak when the work was last found to have changed */
+    int windows;      /* measured since then, up to 2 */
+    int slow_windows; /* in a row, far below that */
 
     fp_pace_backoff rise, fall;
     int fall_to;
@@ -38,9 +47,9 @@ typedef struct {
 
 /* Forgets all evidence, which puts the limit at the ceiling. */
 void fp_pace_reset(fp_pace *pace, int ceiling);
-/* Call at least every few hundred microseconds while work completes. `completed` only grows. */
-void fp_pace_observe(fp_pace *pace, fp_time now, int64_t completed);
+/* Call at least every few hundred microseconds while work completes. */
+void fp_pace_observe(fp_pace *pace, fp_progress at);
 /* Work is waiting, and the limit has let none start for a while. */
-void fp_pace_stalled(fp_pace *pace, fp_time now, int64_t completed);
+void fp_pace_stalled(fp_pace *pace, fp_progress at);
 
 #endif
