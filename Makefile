@@ -4,8 +4,8 @@ RUN := .venv/bin/python
 SOURCES := setup.py $(shell find csrc fastpool -name '*.[ch]' -o -name '*.pyx' -o -name '*.px[di]')
 BENCH := $(RUN) examples/bench
 
-.PHONY: bench bench-pool bench-workloads bench-services test test-pythons test-windows \
-	test-install lint sanitize fuzz soak coverage clean
+.PHONY: bench bench-pool bench-programs bench-workloads bench-services test test-pythons \
+	test-windows test-install lint sanitize fuzz soak coverage clean
 # Keeps the stamps that say which extras are installed.
 .SECONDARY:
 
@@ -15,7 +15,11 @@ bench: .venv/built .venv/has-bench
 bench-pool: .venv/built .venv/has-bench
 	-$(RUN) -m pip install -q Cython setuptools wheel && \
 		$(RUN) -m pip install -q --no-build-isolation fastthreadpool==1.7.0
+	-$(RUN) -m pip install -q betapool==1.0.2
 	$(BENCH)/pool.py $(ARGS)
+
+bench-programs: .venv/built .venv/has-bench
+	$(BENCH)/programs.py $(ARGS)
 
 bench-workloads: .venv/built .venv/has-bench
 	$(BENCH)/workloads.py $(ARGS)

@@ -1,6 +1,10 @@
-"""Races fastpool.Pool against the other thread pools, with 4 workers and a trivial function."""
+"""Races fastpool.Pool against the other thread pools.
+
+First on real tasks, with 32 workers. Then on a trivial function, with 4 unless a cell says more.
+"""
 
 import asyncio
+import concurrent.futures
 import contextlib
 import functools
 import gc
@@ -18,6 +22,7 @@ import chart
 import cli
 import harness
 import peers
+import pool_real
 
 import fastpool
 
@@ -111,13 +116,42 @@ def race_map(report: harness.Report, count: int) -> None:
     report.expect(cell, OURS, round(1 / 1.5, 3), THREADPOOL)
 
 
-def race_round_trips(report: harness.Report, count: int) -> None:
-    def one_at_a_time(timeout: float | None, pool: ThreadPoolExecutor, n: int) -> list[int]:
-        return [pool.submit(same, index).result(timeout) for index in range(n)]
+def one_at_a_time(timeout: float | None, pool: ThreadPoolExecutor, count: int) -> list[int]:
+    return [pool.submit(same, index).result(timeout) for index in range(count)]
 
+
+def race_round_trips(report: harness.Report, count: int) -> None:
     for timeout, name in [(None, "submit(f).result()"), (60, "submit(f).result(timeout)")]:
         work = functools.partial(one_at_a_time, timeout)
         report.expect(report.race(name, "us/task", both(work, count)), OURS, 3)
+
+
+def race_many_workers(report: harness.Report, count: int) -> None:
+    def completed(as_completed: Any, pool: ThreadPoolExecutor, n: int) -> list[int]:
+        results = [-1] * n
+        for future in as_completed([pool.submit(same, index) for index in range(n)]):
+            index = future.result()
+            results[index] = index
+        return results
+
+    def both_with_32(work: Work, n: int) -> dict[str, harness.Contender]:
+        return {name: timed(kind, work, n, 32) for name, kind in POOLS.items()}
+
+    cell = report.race(
+        "32 workers: submit, then read all", "us/task", both_with_32(submit_all, count)
+    )
+    report.expect(cell, OURS, 41)
+    contenders = both_with_32(functools.partial(one_at_a_time, None), count // 5)
+    report.expect(report.race("32 workers: round trip", "us/task", contenders), OURS, 8.6)
+
+    contenders = both_with_32(functools.partial(completed, concurrent.futures.as_completed), count)
+    native = f"{OURS}, with its as_completed"
+    contenders[native] = timed(
+        fastpool.Pool, functools.partial(completed, fastpool.as_completed), count, 32
+    )
+    cell = report.race("32 workers: submit, then as_completed", "us/task", contenders)
+    report.expect(cell, OURS, 5)
+    report.expect(cell, native, 20)
 
 
 def awaiting(loop: str, coroutines: int, pool: ThreadPoolExecutor, count: int) -> list[int]:
@@ -258,6 +292,8 @@ def main() -> None:
     options = harness.parser(__doc__).parse_args()
     report = harness.Report("pool" if harness.gil_enabled() else "pool-free-threaded", options)
     count = 1000 if options.quick else 100_000
+    pool_real.race_real(report, count // 5)
+    race_many_workers(report, count)
     race_submit(report, count)
     race_map(report, count)
     race_round_trips(report, count // 5)

@@ -198,6 +198,7 @@ def needs(*names):
     [
         "compare --duration 0.02",
         "pool --quick",
+        "programs --quick",
         "workloads --duration 0.05 --idle 200",
         "calls --quick",
         "fanout --quick",
