@@ -25,10 +25,10 @@ from fastpool.net._client import Client
 from fastpool.net._connection import Connection
 from fastpool.net._framing import Delimited, Fixed, LengthPrefixed, Lines
 from fastpool.net._recvmsg import recvmsg_into
-from fastpool.net._server import Server, serve, serve_socket
-from fastpool.pool._core import as_completed, wait
+from fastpool.net._server import Server, ServerStats, serve, serve_socket
+from fastpool.pool._core import Schedule, as_completed, check_cancelled, sleep, wait
 from fastpool.pool._future import Future
-from fastpool.pool._pool import Pool
+from fastpool.pool._pool import Pool, PoolStats
 
 __version__ = "0.1.0"
 __all__ = [
@@ -45,10 +45,14 @@ __all__ = [
     "NativeError",
     "Pool",
     "PoolFull",
+    "PoolStats",
+    "Schedule",
     "Semaphore",
     "Server",
+    "ServerStats",
     "WriteBufferFull",
     "as_completed",
+    "check_cancelled",
     "get_include",
     "handlers",
     "install",
@@ -56,6 +60,7 @@ __all__ = [
     "recvmsg_into",
     "serve",
     "serve_socket",
+    "sleep",
     "uninstall",
     "wait",
 ]

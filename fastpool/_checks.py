@@ -37,6 +37,16 @@ def optional_seconds(name: str, value: Any, *, zero: bool = False) -> float | No
     return None if value is None else seconds(name, value, zero=zero)
 
 
+def optional_rate(name: str, value: Any) -> float | None:
+    if value is None:
+        return None
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number for each second, not {type(value).__name__}")
+    if not float(value) > 0:
+        raise ValueError(f"{name} must be greater than 0, not {value}")
+    return float(value)
+
+
 def delay_until(when: datetime.datetime | float) -> float:
     """The wall clock is read once, here. A later change to it does not move the timer."""
     if isinstance(when, datetime.datetime):

@@ -63,6 +63,8 @@ cdef extern from "os/spin.h" nogil:
 cdef extern from "os/thread.h" nogil:
     uintptr_t fp_stack_position()
     uintptr_t fp_stack_floor()
+    const int FP_THREAD_NAME_SIZE
+    void fp_name_thread(const char *name)
 
 
 cdef extern from "os/memory.h" nogil:

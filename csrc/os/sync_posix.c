@@ -18,6 +18,16 @@ fp_time fp_now(void) {
     return (fp_time)now.tv_sec * FP_SECOND + now.tv_nsec;
 }
 
+fp_time fp_coarse_now(void) {
+#ifdef FP_LINUX
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return (fp_time)now.tv_sec * FP_SECOND + now.tv_nsec;
+#else
+    return fp_now();
+#endif
+}
+
 void fp_yield(void) { sched_yield(); }
 
 void fp_sleep(fp_time duration) {

@@ -15,6 +15,8 @@ fp_time fp_now(void) {
            ticks.QuadPart % rate.QuadPart * FP_SECOND / rate.QuadPart;
 }
 
+fp_time fp_coarse_now(void) { return (fp_time)GetTickCount64() * FP_MILLISECOND; }
+
 void fp_yield(void) { SwitchToThread(); }
 
 void fp_sleep(fp_time duration) { Sleep((DWORD)fp_milliseconds_until(duration, 0)); }

@@ -41,7 +41,7 @@ fp_time fp_queue_block(fp_queue *queue, fp_runner *runner, fp_task *target, bool
         runner->retargets = retargets && target;
         queue->blocked++;
         if (can_run_target(runner) && is_stuck(queue))
-            until = 0;
+            until = fp_queue_is_too_soon(queue, target) ? queue->next_start : 0;
         else
             fp_queue_rescue(queue);
     }
@@ -60,7 +60,8 @@ void fp_queue_unblock(fp_queue *queue, fp_runner *runner) {
 bool fp_queue_take_nested(fp_queue *queue, fp_runner *runner, fp_task *target, fp_run *outer,
                           fp_turn *turn) {
     fp_queue_lock(queue);
-    bool taken = fp_task_place(target) == FP_QUEUED && runner->enrolled;
+    bool taken = fp_task_place(target) == FP_QUEUED && runner->enrolled &&
+                 !fp_queue_is_too_soon(queue, target);
     if (taken) {
         *outer = runner->run;
         runner->run.outer = outer;

@@ -3,11 +3,15 @@
 
 #include "os/memory.h"
 
+/* The items of one task share the time at which they were queued. */
+#define SAME_AGE (5 * FP_MILLISECOND)
+
 fp_queue *fp_queue_new(const fp_queue_settings *settings) {
     fp_queue *queue = fp_allocate_zeroed(sizeof *queue);
     if (!queue)
         return NULL;
     queue->settings = *settings;
+    queue->spacing = fp_spacing_for(settings->max_rate);
     fp_mutex_init(&queue->mutex);
     fp_link *lists[] = {&queue->woken, &queue->due,      &queue->first,
                         &queue->ready, &queue->overflow, &queue->dropped};
@@ -20,23 +24,6 @@ fp_queue *fp_queue_new(const fp_queue_settings *settings) {
 void fp_queue_free(fp_queue *queue) {
     fp_task_heap_free(&queue->timers);
     fp_free(queue);
-}
-
-fp_queue_counts fp_queue_count(fp_queue *queue) {
-    fp_queue_lock(queue);
-    fp_queue_counts counts = {.workers = queue->workers,
-                              .running = queue->running,
-                              .pending = queue->pending,
-                              .max_workers = queue->settings.max_workers,
-                              .max_pending = queue->settings.max_pending,
-                              .limit = queue->limited && !fp_queue_has_rested(queue)
-                                           ? queue->pace.limit
-                                           : queue->settings.max_workers,
-                              .closed = queue->closed};
-    for (int fate = 0; fate < FP_FATES; fate++)
-        counts.totals[fate] = queue->totals[fate];
-    fp_queue_unlock(queue);
-    return counts;
 }
 
 void fp_queue_set_limits(fp_queue *queue, ptrdiff_t max_workers, ptrdiff_t max_pending) {
@@ -96,11 +83,14 @@ static enum fp_added add(fp_queue *queue, fp_task *task, int count, int entry) {
     bool full = room <= 0 && !(entry & FP_PAST_BOUND);
     if (full && !(entry & FP_OR_OVERFLOW))
         return FP_QUEUE_FULL;
-    if (place == FP_DROPPED || (place == FP_QUEUED && queue->ready.prev != &task->at.link))
+    fp_time now = fp_coarse_now();
+    if (place == FP_DROPPED || (place == FP_QUEUED && (queue->ready.prev != &task->at.link ||
+                                                       now - task->time > SAME_AGE)))
         return FP_NOT_LAST;
 
     if (place != FP_QUEUED) {
         queue->settings.retain(task);
+        task->time = now;
         fp_task_move(task, full ? FP_OVERFLOW : FP_QUEUED);
         if (entry & FP_AT_HEAD)
             fp_link_after(&queue->first, &task->at.link);
@@ -176,8 +166,9 @@ static fp_task *next_in(fp_queue *queue, int parts) {
 }
 
 static fp_dropped drop(fp_queue *queue, int parts, enum fp_fate fate) {
-    fp_dropped dropped = {0, 0};
+    fp_dropped dropped = {0, 0, 0};
     for (fp_task *task; (task = next_in(queue, parts)) != NULL; dropped.tasks++) {
+        dropped.timers += fp_task_place(task) == FP_TIMED && task->kind != FP_REPEATING;
         dropped.items += remove_task(queue, task, fate);
         fp_list_append(&queue->dropped, &task->at.link);
     }
@@ -224,6 +215,11 @@ static fp_link *waiters_for(fp_queue *queue, enum fp_condition condition) {
         return queue->pending ? &queue->drained : NULL;
     case FP_IS_QUIET:
         return queue->pending || queue->busy ? &queue->quiet : NULL;
+    case FP_HAS_NO_TIMER:
+        return queue->pending || queue->busy ||
+                       (ptrdiff_t)queue->timers.size > queue->repeating_timers
+                   ? &queue->quiet
+                   : NULL;
     default:
         return queue->pending || queue->threads ? &queue->quiet : NULL;
     }
@@ -248,5 +244,23 @@ bool fp_queue_end_wait(fp_queue *queue, fp_waiter *waiter) {
 void fp_queue_pass_wake_on(fp_queue *queue) {
     fp_queue_lock(queue);
     fp_queue_settle(queue);
+    fp_queue_unlock(queue);
+}
+
+void fp_queue_enlist_sleeper(fp_queue *queue, fp_waiter *waiter, const void *key) {
+    fp_queue_lock(queue);
+    waiter->key = key;
+    fp_waiter_enlist(waiter, &queue->sleepers);
+    fp_queue_unlock(queue);
+}
+
+void fp_queue_wake_sleepers(fp_queue *queue, const void *key) {
+    fp_queue_lock(queue);
+    for (fp_link *link = queue->sleepers.next; link != &queue->sleepers;) {
+        fp_waiter *waiter = FP_CONTAINER(link, fp_waiter, link);
+        link = link->next;
+        if (!key || waiter->key == key)
+            fp_release_waiter(waiter, &queue->woken);
+    }
     fp_queue_unlock(queue);
 }

@@ -22,6 +22,8 @@ typedef struct fp_queue fp_queue;
 typedef struct {
     ptrdiff_t max_workers, max_pending;
     fp_time idle_time; /* after which a thread ends */
+    double max_rate;   /* starts a second, or 0 for any number */
+    bool precise;      /* running times come from the precise clock, and not the coarse one */
     bool locking;      /* false if the callers already exclude each other, as a GIL makes them */
     void (*retain)(fp_task *task);
 } fp_queue_settings;
@@ -29,7 +31,8 @@ typedef struct {
 typedef struct {
     ptrdiff_t workers, running, pending, totals[FP_FATES];
     ptrdiff_t max_workers, max_pending;
-    ptrdiff_t limit; /* how many may run now */
+    ptrdiff_t limit;  /* how many may run now */
+    ptrdiff_t timers; /* not yet due */
     bool closed;
 } fp_queue_counts;
 
@@ -59,7 +62,7 @@ enum fp_added {
     FP_ADDED_NEEDS_TIMER_THREAD,
     FP_QUEUE_FULL,
     FP_QUEUE_CLOSED,
-    FP_NOT_LAST, /* more items for this task would run out of order */
+    FP_NOT_LAST, /* more items for this task would run out of order, or seem older than they are */
     FP_NO_ROOM_FOR_TIMER
 };
 
@@ -78,8 +81,9 @@ fp_task *fp_queue_withdraw_head(fp_queue *queue);
 enum fp_part { FP_THE_QUEUED = 1, FP_THE_OVERFLOW = 2, FP_THE_TIMERS = 4, FP_EVERYTHING = 7 };
 
 typedef struct {
-    ptrdiff_t tasks; /* how often to call fp_queue_pop_dropped */
-    ptrdiff_t items; /* of those, the ones that are in the totals */
+    ptrdiff_t tasks;  /* how often to call fp_queue_pop_dropped */
+    ptrdiff_t items;  /* of those, the ones that are in the totals */
+    ptrdiff_t timers; /* of those, the timers that were not due and do not repeat */
 } fp_dropped;
 
 /* Takes those parts out at once. */
@@ -96,6 +100,7 @@ enum fp_condition {
     FP_HAS_ROOM,     /* or is closed */
     FP_IS_DRAINED,   /* nothing is queued */
     FP_IS_QUIET,     /* nothing is queued or running */
+    FP_HAS_NO_TIMER, /* that does not repeat, and is quiet */
     FP_HAS_NO_THREAD /* and nothing is queued */
 };
 
@@ -113,7 +118,9 @@ int64_t fp_queue_backlog(fp_queue *queue);
 
 /* An item in progress. */
 typedef struct fp_run {
-    fp_task *task;        /* borrowed; NULL between items */
+    fp_task *task; /* borrowed; NULL between items */
+    fp_time started;
+    int64_t serial;
     struct fp_run *outer; /* the item that waits beneath this one */
 } fp_run;
 
@@ -123,7 +130,8 @@ typedef struct {
     fp_link link;
     fp_run run;
     fp_waiter *waiter;
-    fp_task *target;    /* while blocked: the task that would end its wait, or NULL */
+    fp_task *target; /* while blocked: the task that would end its wait, or NULL */
+    uintptr_t thread;
     uintptr_t launcher; /* the thread that is starting it, or 0 */
     bool enrolled, entered, ready, busy, parked, blocked;
     fp_time idle_until, last_check;
@@ -135,6 +143,9 @@ typedef struct {
     int64_t starts_seen;
     bool has_place, watching, saw_stall;
 } fp_runner;
+
+/* The task whose item it is running, or NULL. For its own thread. */
+static inline fp_task *fp_runner_task(const fp_runner *runner) { return runner->run.task; }
 
 /* Whether fp_queue_reserve would succeed. */
 bool fp_queue_needs_thread(fp_queue *queue);
@@ -148,7 +159,7 @@ void fp_queue_give_up_launches(fp_queue *queue, uintptr_t launcher);
 bool fp_queue_thread_refused(fp_queue *queue);
 
 /* The new thread's first call. Returns false if its launch was given up. */
-bool fp_queue_enter(fp_queue *queue, fp_runner *runner, fp_waiter *waiter);
+bool fp_queue_enter(fp_queue *queue, fp_runner *runner, uintptr_t thread, fp_waiter *waiter);
 /* Its last call, whether or not it entered. */
 void fp_queue_leave(fp_queue *queue, fp_runner *runner);
 
@@ -190,6 +201,12 @@ bool fp_queue_take_nested(fp_queue *queue, fp_runner *runner, fp_task *target, f
                           fp_turn *turn);
 void fp_queue_resume(fp_queue *queue, fp_runner *runner);
 
+/* Tasks that sleep until they are cancelled. The wait ends with fp_queue_end_wait. */
+
+void fp_queue_enlist_sleeper(fp_queue *queue, fp_waiter *waiter, const void *key);
+/* NULL wakes them all. */
+void fp_queue_wake_sleepers(fp_queue *queue, const void *key);
+
 /* The timer thread. Several may be started at once; one gets the duty, and the others end. */
 
 /* Zeroed, and alive until fp_queue_resign_timers. Every field is the queue's. */
@@ -214,7 +231,13 @@ void fp_queue_keep_timer_thread(fp_queue *queue, int change);
 typedef struct {
     fp_runner *runner;
     fp_task *task; /* the caller owns a reference to it */
+    uintptr_t thread;
+    fp_time age;
+    int64_t serial; /* tells this item from every other of the queue's */
 } fp_running;
+
+/* How long the oldest queued item has waited, or -1. */
+fp_time fp_queue_oldest_pending(fp_queue *queue);
 
 /* Returns how many items are running, and fills `found` only if they all fit. */
 ptrdiff_t fp_queue_list_running(fp_queue *queue, fp_running *found, ptrdiff_t capacity);

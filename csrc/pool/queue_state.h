@@ -21,7 +21,7 @@ struct fp_queue {
     fp_link due, first, ready;
     fp_link overflow, dropped;
     fp_task_heap timers;
-    ptrdiff_t pending, running, overflowing, totals[FP_FATES];
+    ptrdiff_t pending, running, overflowing, repeating_timers, totals[FP_FATES];
 
     /* Waiters. */
     fp_link idle;       /* runners: a stack, so the warmest is reused and the rest can time out */
@@ -29,6 +29,7 @@ struct fp_queue {
     fp_link drained;    /* readers that take results in batches */
     fp_link room;       /* submitters */
     fp_link quiet;      /* join and shutdown */
+    fp_link sleepers;   /* tasks */
     fp_link next_timer; /* the timer thread */
 
     /* Runners. */
@@ -51,6 +52,9 @@ struct fp_queue {
     fp_time next_sweep, drained_at;
     int64_t additions;
     fp_atomic64 starts;
+
+    /* The rate. */
+    fp_time spacing, next_start;
 
     fp_timer_thread *timer_thread;
     ptrdiff_t timer_thread_keepers;
@@ -113,10 +117,21 @@ static inline bool fp_queue_is_short_handed(const fp_queue *queue) {
            queue->pending + queue->overflowing > queue->workers - queue->busy;
 }
 
-/* Whether the limit lets this task start, on a runner that has that many places, 0 or 1. */
+/* The clock of running times. */
+static inline fp_time fp_queue_clock(const fp_queue *queue) {
+    return queue->settings.precise ? fp_now() : fp_coarse_now();
+}
+
+static inline bool fp_queue_is_too_soon(const fp_queue *queue, const fp_task *task) {
+    return queue->spacing && task->kind != FP_HELPER && fp_now() < queue->next_start;
+}
+
+/* Whether the limit and the rate let this task start, on a runner with that many places, 0 or 1. */
 static inline bool fp_queue_may_start(const fp_queue *queue, const fp_task *task, int places) {
-    return !queue->limited || queue->places_taken - places < queue->pace.limit ||
-           task->kind == FP_HELPER;
+    if (queue->limited && queue->places_taken - places >= queue->pace.limit &&
+        task->kind != FP_HELPER)
+        return false;
+    return !fp_queue_is_too_soon(queue, task);
 }
 
 static inline void fp_queue_give_up_place(fp_queue *queue, fp_runner *runner) {
@@ -140,6 +155,9 @@ static inline void fp_queue_call_runner(fp_queue *queue) {
     }
 }
 
+fp_time fp_spacing_for(double rate);
+/* An item starts, under a rate. */
+void fp_queue_space_next_start(fp_queue *queue);
 /* Back to the ceiling. */
 void fp_queue_lift_limit(fp_queue *queue);
 bool fp_queue_has_rested(const fp_queue *queue);

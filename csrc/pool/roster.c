@@ -2,8 +2,9 @@
 #include "pool/queue_state.h"
 
 void fp_queue_forget_threads(fp_queue *queue) {
-    fp_link *lists[] = {&queue->idle,   &queue->room,    &queue->quiet,   &queue->next_timer,
-                        &queue->roster, &queue->watcher, &queue->drained, &queue->placed};
+    fp_link *lists[] = {&queue->idle,       &queue->room,   &queue->quiet,
+                        &queue->next_timer, &queue->roster, &queue->watcher,
+                        &queue->drained,    &queue->placed, &queue->sleepers};
     for (size_t index = 0; index < sizeof lists / sizeof *lists; index++)
         fp_link_init(lists[index]);
     queue->workers = queue->unready = queue->parked = queue->busy = queue->blocked = 0;
@@ -105,10 +106,11 @@ bool fp_queue_thread_refused(fp_queue *queue) {
     return alone;
 }
 
-bool fp_queue_enter(fp_queue *queue, fp_runner *runner, fp_waiter *waiter) {
+bool fp_queue_enter(fp_queue *queue, fp_runner *runner, uintptr_t thread, fp_waiter *waiter) {
     fp_queue_lock(queue);
     bool entered = runner->entered = runner->enrolled;
     runner->waiter = waiter;
+    runner->thread = thread;
     fp_queue_unlock(queue);
     return entered;
 }
@@ -120,24 +122,6 @@ void fp_queue_leave(fp_queue *queue, fp_runner *runner) {
     runner->entered = false;
     fp_queue_wake_all(queue, &queue->quiet);
     fp_queue_unlock(queue);
-}
-
-ptrdiff_t fp_queue_list_running(fp_queue *queue, fp_running *found, ptrdiff_t capacity) {
-    fp_queue_lock(queue);
-    ptrdiff_t count = queue->running;
-    if (count <= capacity) {
-        count = 0;
-        for (fp_link *link = queue->roster.next; link != &queue->roster; link = link->next) {
-            for (fp_run *run = &fp_runner_at(link)->run; run; run = run->outer) {
-                if (run->task) {
-                    queue->settings.retain(run->task);
-                    found[count++] = (fp_running){fp_runner_at(link), run->task};
-                }
-            }
-        }
-    }
-    fp_queue_unlock(queue);
-    return count;
 }
 
 void fp_queue_after_fork(fp_queue *queue, fp_runner *survivor) {

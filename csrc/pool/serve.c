@@ -39,6 +39,13 @@ static inline bool claim(fp_queue *queue, fp_runner *runner, fp_task *task, fp_t
     }
     fp_queue_count_out(queue, 1);
     fp_count(&queue->starts, 1);
+    fp_time now = fp_queue_clock(queue);
+    if (now - runner->run.started >= QUICK_STRIDE) /* so that a slow item ends a stride */
+        runner->countdown = 0;
+    runner->run.started = now;
+    runner->run.serial = fp_load64(&queue->starts);
+    if (queue->spacing && task->kind != FP_HELPER)
+        fp_queue_space_next_start(queue);
     if (queue->limited && task->kind != FP_HELPER)
         take_place(queue, runner);
     else
@@ -94,7 +101,8 @@ static enum fp_step next(fp_queue *queue, fp_runner *runner, fp_turn *turn) {
     if (runner->parked)
         unpark(queue, runner);
     fp_task *head = fp_queue_head(queue);
-    if (head && fp_queue_may_start(queue, head, runner->has_place)) {
+    bool held_by_rate = head && fp_queue_is_too_soon(queue, head);
+    if (head && !held_by_rate && fp_queue_may_start(queue, head, runner->has_place)) {
         fp_queue_take(queue, runner, head, turn);
         return FP_RUN;
     }
@@ -110,7 +118,8 @@ static enum fp_step next(fp_queue *queue, fp_runner *runner, fp_turn *turn) {
         queue->watched = runner->watching = true;
         runner->starts_seen = fp_load64(&queue->starts);
         fp_waiter_enlist(runner->waiter, &queue->watcher);
-        return FP_WATCH;
+        turn->until = queue->next_start;
+        return held_by_rate ? FP_PARK : FP_WATCH;
     }
     fp_waiter_enlist(runner->waiter, queue->idle.next);
     /* One that the limit holds back stays, but looks now and then in case the work has gone. */

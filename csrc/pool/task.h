@@ -22,7 +22,8 @@ enum fp_fate { FP_COMPLETED, FP_FAILED, FP_CANCELLED, FP_UNCOUNTED, FP_FATES };
 
 enum fp_task_kind {
     FP_ORDINARY,
-    FP_HELPER /* helps a caller with its own work, and is left out of the totals */
+    FP_REPEATING, /* a timer that sets itself again, and that nobody waits out */
+    FP_HELPER     /* helps a caller with its own work, and is left out of the totals */
 };
 
 typedef struct {
@@ -31,7 +32,7 @@ typedef struct {
     /* The rest is the queue's, under its lock. */
     _Atomic(unsigned char) place;
     int16_t claimed, unclaimed;
-    fp_time time; /* when a timer is due */
+    fp_time time; /* when a timer is due, or by the coarse clock when it was queued */
     union {
         fp_link link;
         struct {

@@ -8,11 +8,13 @@ static bool needs_timer_thread(const fp_queue *queue) {
 void fp_queue_remove_timer(fp_queue *queue, fp_task *task) {
     FP_ASSERT_LOCKED(queue);
     fp_task_heap_remove(&queue->timers, task);
+    queue->repeating_timers -= task->kind == FP_REPEATING;
     if (!needs_timer_thread(queue) && queue->settings.idle_time < FP_NEVER)
         fp_queue_wake_all(queue, &queue->next_timer);
 }
 
 static void append_due(fp_queue *queue, fp_task *task) {
+    task->time = fp_coarse_now();
     fp_list_append(&queue->due, &task->at.link);
     fp_task_move(task, FP_QUEUED);
     fp_queue_count_in(queue, 1);
@@ -50,6 +52,7 @@ static enum fp_added add_timer(fp_queue *queue, fp_task *task, fp_time due) {
         return FP_ADDED_NEEDS_THREAD;
     }
     fp_task_move(task, FP_TIMED);
+    queue->repeating_timers += task->kind == FP_REPEATING;
     if (fp_task_heap_first(&queue->timers) == task)
         fp_queue_wake_all(queue, &queue->next_timer);
     return queue->timer_thread ? FP_ADDED : FP_ADDED_NEEDS_TIMER_THREAD;

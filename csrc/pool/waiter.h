@@ -20,6 +20,7 @@ typedef struct {
     fp_parker parker;
     fp_atomic state;
     fp_atomic *wake_flag; /* set by whoever wakes this waiter */
+    const void *key;      /* for the list's owner, to wake only some */
 } fp_waiter;
 
 #define FP_ALL_WAITERS PTRDIFF_MAX

@@ -12,5 +12,5 @@ hiddenimports = [
     ),
     *["asyncio", "collections", "concurrent.futures.thread", "contextvars", "ctypes", "errno"],
     *["functools", "inspect", "itertools", "os", "socket", "ssl", "threading", "time", "types"],
-    "weakref",
+    *["re", "weakref"],
 ]

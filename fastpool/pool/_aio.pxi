@@ -105,8 +105,16 @@ cdef class LoopCall(Call):
     cdef LoopCall next
 
     def withdraw(self):
-        if self.queue is not None and self.queue.withdraw(self, FP_CANCELLED):
+        fp_store(&self.state, True)  # which is whether it is unwanted
+        if self.queue is None:
+            return
+        if self.queue.withdraw(self, FP_CANCELLED):
             self.forget()
+        else:
+            fp_queue_wake_sleepers(self.queue.state, self.wake_key())
+
+    cdef bint is_unwanted(self) noexcept:
+        return fp_load(&self.state)
 
     cdef int execute(self, Worker worker, int index) except -1:
         # The coroutine learns of its cancellation one turn of the loop after its future does.
@@ -130,7 +138,7 @@ cdef class LoopCall(Call):
         # On the loop's thread.
         outcome = self.outcome
         self.outcome = None
-        if outcome is WAS_CANCELLED:
+        if outcome is WAS_CANCELLED or fate_of(outcome) == FP_CANCELLED:
             self.future.cancel()
         elif not self.future.done():
             # A failure too travels as a result, so that it is reported if it is never raised.

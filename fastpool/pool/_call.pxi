@@ -85,7 +85,16 @@ cdef class Call(Task):
 
     cdef inline void forget(self) noexcept:
         # Only for whoever took the task from the queue, to run it or not.
+        if not FP_HAS_GIL:  # `function` may be reading it
+            _fn = self.fn
+            with cython.critical_section(self):
+                self.fn = None
         self.fn = self.args = self.kwargs = self.context = None
+
+    cdef object function(self):
+        with cython.critical_section(self):
+            fn = self.fn
+        return (<Patched>fn).unwrapped() if type(fn) is Patched else fn
 
     cdef int execute(self, Worker worker, int index) except -1:
         cdef int fate = fate_of(self.invoke(worker))

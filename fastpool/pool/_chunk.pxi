@@ -4,6 +4,9 @@
 # item holds back no other, and an ordered map's result replaces its argument in the chunk. A chunk
 # grows only while it is last in the queue, so map items and other tasks stay first in, first out.
 
+cdef extern from "Python.h":
+    PyObject *PyTuple_Pack(Py_ssize_t size, ...)
+
 cdef enum:
     SLOT_WAITING
     SLOT_DONE
@@ -18,6 +21,8 @@ cdef class Job:
     cdef object fn, on_error
     cdef bint single  # items are arguments, not tuples of them
     cdef bint with_context  # items are pairs of that and a context
+    cdef bint with_input  # outcomes are paired with their items
+    cdef fp_atomic unwanted
     cdef object outcomes  # a deque, in order of completion; None for an ordered map
 
     # Under its critical section, as are the chunks' `states` and `filled`.
@@ -37,12 +42,26 @@ cdef class Chunk(Task):
     def __dealloc__(self):
         fp_free(self.states)
 
-    cdef inline object run_item(self, Job job, Worker worker, int index):
+    cdef object function(self):
+        return self.job.fn
+
+    cdef bint is_unwanted(self) noexcept:
+        return fp_load(&self.job.unwanted)
+
+    cdef void *wake_key(self) noexcept:
+        return <void *>self.job
+
+    cdef inline object run_item(self, Job job, Worker worker, int index, int *fate):
         item = fp_swap_item(self.slots, index, None)
-        if not job.with_context:
-            return attempt(worker, job.fn, item, job.single, None, None, job.on_error)
-        item, context = <tuple>item
-        return attempt(worker, job.fn, item, job.single, None, context, job.on_error)
+        if job.with_context:
+            item, context = <tuple>item
+            outcome = attempt(worker, job.fn, item, job.single, None, context, job.on_error)
+        else:
+            outcome = attempt(worker, job.fn, item, job.single, None, None, job.on_error)
+        fate[0] = fate_of(outcome)
+        if job.with_input:
+            return outcome_of(PyTuple_Pack(2, <PyObject *>item, <PyObject *>outcome), job.on_error)
+        return outcome
 
     cdef int execute(self, Worker worker, int index) except -1:
         # Goes on with this chunk for as long as it is next in the queue.
@@ -50,8 +69,7 @@ cdef class Chunk(Task):
         cdef int fate
         cdef bint more = True, lost = False
         while more:
-            outcome = self.run_item(job, worker, index)
-            fate = fate_of(outcome)
+            outcome = self.run_item(job, worker, index, &fate)
             if job.outcomes is None:
                 fp_swap_item(self.slots, index, outcome)
             else:

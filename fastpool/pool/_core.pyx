@@ -11,7 +11,7 @@ Cython 3.3 leaks a reference to the object.
 """
 
 cimport cython
-from cpython.exc cimport PyErr_CheckSignals
+from cpython.exc cimport PyErr_CheckSignals, PyErr_GivenExceptionMatches
 from cpython.list cimport PyList_GET_ITEM
 from cpython.object cimport PyObject, PyTypeObject
 from cpython.pythread cimport PyThread_get_thread_ident
@@ -28,8 +28,11 @@ from fastpool.pool._queue cimport *
 import concurrent.futures.thread
 import contextvars
 import itertools
+import os
+import re
 import sys
 import threading
+import time
 from _thread import RLock, allocate_lock
 from collections import deque
 from concurrent.futures import CancelledError, InvalidStateError, _base
@@ -39,8 +42,9 @@ from types import FunctionType
 from weakref import ref
 
 from fastpool import _checks
-from fastpool._errors import NativeError, PoolFull, log_failure, report
+from fastpool._errors import NativeError, PoolFull, log_failure, logger, report
 from fastpool._signatures import RANGE
+from fastpool.pool import _inspection
 
 
 cdef extern from "Python.h":
@@ -78,3 +82,5 @@ include "_chunk.pxi"
 include "_map.pxi"
 include "_parallel.pxi"
 include "_aio.pxi"
+include "_cancel.pxi"
+include "_watchdog.pxi"

@@ -12,6 +12,7 @@ cdef enum:
     IS_RUNNING  # stored only if set by hand: otherwise it is the queue that knows
     IS_CANCELLED
     IS_FINISHED
+    IS_UNWANTED = -1  # running, and cancel() has been called
 
 cdef tuple STATE_NAMES = (
     _base.PENDING, _base.RUNNING, _base.CANCELLED_AND_NOTIFIED, _base.FINISHED
@@ -53,15 +54,24 @@ cdef class FutureBase(Call):
         return self._exception
 
     def cancel(self):
-        """Removes the call from the queue. Returns False if it has started."""
+        """Removes the call from the queue. If it has started, this returns False, and makes
+        ``check_cancelled`` and ``sleep`` raise in it."""
         cdef bint withdrawn = False, ended = False
         with cython.critical_section(self):
             if fp_load(&self.state) == IS_PENDING:
                 withdrawn = self.leave_queue()
                 if fp_task_place(&self.node) != FP_TAKEN:
                     ended = self.publish(IS_CANCELLED, None)
+                else:
+                    fp_store(&self.state, IS_UNWANTED)
+                    fp_queue_wake_sleepers(self.queue.state, self.wake_key())
         self.conclude(ended, withdrawn)
         return fp_load(&self.state) == IS_CANCELLED
+
+    def cancel_after(self, seconds):
+        """Calls ``cancel()`` after that long, unless it is done by then. Returns the future."""
+        cancel_later(self, seconds)
+        return self
 
     def cancelled(self):
         """Whether it was cancelled."""
@@ -118,6 +128,8 @@ cdef class FutureBase(Call):
             text += f" raised {type((<Failure>self.outcome).error).__name__}"
         elif state == IS_FINISHED:
             text += f" returned {type(self.outcome).__name__}"
+        elif state < IS_CANCELLED and (fn := self.function()) is not None:
+            text += f" function={_inspection.name_of(fn)}"
         return f"<{type(self).__name__} at {id(self):#x} state={text}>"
 
     # What the standard library, and programs that know it well, read.
@@ -153,12 +165,15 @@ cdef class FutureBase(Call):
             return state == IS_CANCELLED, state == IS_CANCELLED, None, None
         return True, False, self._result, self._exception
 
+    cdef bint is_unwanted(self) noexcept:
+        return fp_load(&self.state) == IS_UNWANTED
+
     cdef inline bint is_done(self) noexcept:
         return fp_load(&self.state) >= IS_CANCELLED
 
     cdef inline int state_in_section(self) noexcept:
         cdef int state = fp_load(&self.state)
-        if state == IS_PENDING and fp_task_place(&self.node) == FP_TAKEN:
+        if state == IS_UNWANTED or (state == IS_PENDING and fp_task_place(&self.node) == FP_TAKEN):
             return IS_RUNNING
         return state
 

@@ -15,7 +15,7 @@ cdef class Map:
     cdef Py_ssize_t known_done  # its slots, or an unordered map's outcomes, below this are ready
     cdef Py_ssize_t fed, read
     cdef fp_time deadline
-    cdef bint started
+    cdef bint started, return_exceptions
     cdef bint executing  # under its critical section
     cdef object __weakref__
 
@@ -147,6 +147,11 @@ cdef class Map:
             raise TimeoutError
         return thread
 
+    cdef inline object value_of(self, outcome):
+        if self.return_exceptions and type(outcome) is Failure:
+            return (<Failure>outcome).take()
+        return result_of(outcome)
+
     cdef object advance(self):
         if self.read == self.fed:
             raise StopIteration
@@ -155,7 +160,9 @@ cdef class Map:
                 self.pull(1, False)
             outcome = self.next_in_order() if self.job.outcomes is None else self.next_completed()
             self.read += 1
-            return result_of(outcome)
+            if not self.job.with_input or type(outcome) is not tuple:
+                return self.value_of(outcome)
+            return (<tuple>outcome)[0], self.value_of((<tuple>outcome)[1])
         except StopIteration as error:  # a task's, which must not pass for the end of the results
             raise RuntimeError("generator raised StopIteration") from error
 
@@ -163,6 +170,8 @@ cdef class Map:
         # From the back, so that no item starts after an earlier one was cancelled.
         for chunk in reversed(self.chunks):
             self.job.queue.withdraw(<Chunk>chunk, FP_CANCELLED)
+        fp_store(&self.job.unwanted, True)
+        fp_queue_wake_sleepers(self.job.queue.state, <void *>self.job)
         return 0
 
     cdef int begin_call(self) except -1:
@@ -209,6 +218,7 @@ cdef class Map:
     cdef inline bint is_plain_sailing(self) noexcept:
         return (
             not self.executing and self.source is None and self.job.outcomes is None
+            and not self.job.with_input
             and type(<object>PyList_GET_ITEM(self.first.slots, self.position)) is not Failure
         )
 
@@ -231,7 +241,7 @@ cdef class Map:
 
 
 def start_map(Submitter pool not None, fn, tuple iterables not None, timeout, buffersize,
-              bint ordered):
+              bint ordered, bint return_exceptions, bint with_input):
     """Queues the input, or the first ``buffersize`` items of it, and returns the iterator."""
     cdef Scheduler scheduler = scheduler_of(pool)
     cdef Job job = Job.__new__(Job)
@@ -240,6 +250,7 @@ def start_map(Submitter pool not None, fn, tuple iterables not None, timeout, bu
     job.on_error = scheduler.on_error_for("items of a map")
     job.single = len(iterables) == 1
     job.with_context = scheduler.copy_context
+    job.with_input = with_input
     job.outcomes = None if ordered else deque()
     fp_link_init(&job.reader)
 
@@ -247,6 +258,7 @@ def start_map(Submitter pool not None, fn, tuple iterables not None, timeout, bu
     reader.scheduler = scheduler
     reader.pool = pool
     reader.job = job
+    reader.return_exceptions = return_exceptions
     reader.deadline = deadline_after(timeout)
     reader.chunks = deque()
     reader.source = iter(iterables[0]) if job.single else zip(*iterables)

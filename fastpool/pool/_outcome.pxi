@@ -37,6 +37,7 @@ cdef class Failure:
     cdef object error
     cdef object on_error
     cdef bint unread
+    cdef bint on_request  # the task stopped because it was no longer wanted
 
     def __del__(self):
         if self.unread:
@@ -94,7 +95,8 @@ cdef Failure make_failure(error, on_error, bint unread):
     cdef Failure failure = <Failure>fp_new_or(NO_MEMORY, ())
     if failure is not NO_MEMORY:
         failure.error = error
-        failure.unread = unread
+        failure.on_request = ended_on_request(error)
+        failure.unread = unread and not failure.on_request
         failure.report_to(on_error)
     return failure
 
@@ -109,7 +111,9 @@ cdef inline object outcome_of(PyObject *result, on_error):
 
 
 cdef inline int fate_of(outcome) noexcept:
-    return FP_FAILED if type(outcome) is Failure else FP_COMPLETED
+    if type(outcome) is not Failure:
+        return FP_COMPLETED
+    return FP_CANCELLED if (<Failure>outcome).on_request else FP_FAILED
 
 
 cdef inline object result_of(outcome):

@@ -71,9 +71,16 @@ cdef class Loop(Task):
         if worker is not None:  # the caller waits for no other thread
             self.take_part(worker)
 
+    cdef object function(self):
+        return self.fn
+
+    cdef bint is_unwanted(self) noexcept:
+        return fp_load(&self.stopped)
+
     cdef void fail(self, Failure failure) noexcept:
         if not fp_exchange(&self.stopped, True):
             self.failure = failure
+        fp_queue_wake_sleepers(self.queue.state, self.wake_key())
 
     cdef int execute(self, Worker worker, int index) except -1:
         try:
@@ -144,7 +151,7 @@ def parallel_for(Submitter pool not None, fn, int64_t size, int64_t step):
         loop.wait_for_helpers()
     except BaseException:
         # Ranges in progress may be using the caller's memory. A second Ctrl-C ends this wait too.
-        fp_store(&loop.stopped, True)
+        loop.fail(None)
         loop.wait_for_helpers()
         raise
     finally:

@@ -129,8 +129,11 @@ cdef class Patched:
     """A task's function as the patches left it. Its first call ends their standard future."""
 
     cdef object fn, future
-    cdef readonly object __wrapped__
+    cdef object original  # or None
     cdef bint quiet  # its failure has been seen to
+
+    cdef object unwrapped(self):
+        return self.fn if self.original is None else self.original
 
     def __call__(self, /, *args, **kwargs):
         future, self.future = self.future, None
@@ -174,7 +177,7 @@ def put_work_item(Scheduler scheduler not None, item):
         patched.quiet = True
         spawn(scheduler, patched, tuple(args), dict(kwargs))
         return
-    patched.__wrapped__ = this.fn
+    patched.original = this.fn
     patched.quiet = this.quiet
     enqueue, this.enqueue = this.enqueue, None
     this.result = enqueue(patched, tuple(args), dict(kwargs))

@@ -6,13 +6,14 @@ import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator
 from functools import partial
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, ParamSpec, TypeVar, overload
 
 from fastpool import _checks, _lifecycle
 from fastpool._native import Native
 from fastpool.pool import _core
 from fastpool.pool._core import Schedule, Scheduler, Submitter
 from fastpool.pool._future import Future
+from fastpool.pool._inspection import Snapshot, commonest, first_few
 from fastpool.pool._map_by_submit import map_by_submit
 from fastpool.pool._standard import StandardAttributes, default_prefix, worker_limit
 
@@ -39,10 +40,13 @@ class Pool(Submitter, StandardAttributes):
     ``idle_timeout`` seconds without work. ``daemon`` workers do not hold up the program's exit.
     ``copy_context`` runs each task in a copy of its submitter's context. ``on_error(exc)`` gets
     each failure that nobody can read; by default they are logged. With ``adaptive``, only as many
-    workers run at once as raise the throughput.
+    workers run at once as raise the throughput. At most ``max_rate`` tasks start each second. A
+    task that runs for longer than ``slow_after`` seconds is logged. With ``cancel_on_error``,
+    leaving ``with`` on any exception cancels the rest.
     """
 
     __module__ = "fastpool"
+    __cancel_on_error = False
 
     def __init__(
         self,
@@ -59,6 +63,9 @@ class Pool(Submitter, StandardAttributes):
         copy_context: bool = False,
         on_error: Callable[[BaseException], object] | None = None,
         adaptive: bool = True,
+        max_rate: float | None = None,
+        slow_after: float | None = None,
+        cancel_on_error: bool = False,
     ) -> None:
         _checks.real_threads()
         _checks.optional_callables(initializer=initializer, finalizer=finalizer, on_error=on_error)
@@ -79,7 +86,10 @@ class Pool(Submitter, StandardAttributes):
             copy_context=copy_context,
             on_error=on_error,
             adaptive=adaptive,
+            max_rate=_checks.optional_rate("max_rate", max_rate),
+            slow_after=_checks.optional_seconds("slow_after", slow_after),
         )
+        self.__cancel_on_error = bool(cancel_on_error)
         scheduler.owner = weakref.ref(self, scheduler.close_after)
         self._use_worker_contexts(initializer, initargs)
         _lifecycle.pools.add(scheduler)
@@ -117,13 +127,19 @@ class Pool(Submitter, StandardAttributes):
             timeout: float | None = None,
             chunksize: int = 1,
             buffersize: int | None = None,
-        ) -> Generator[T, None, None]:
+            return_exceptions: bool = False,
+            with_input: bool = False,
+        ) -> Generator[Any, None, None]:
             """The results of ``fn`` over the iterables, in order.
 
             All the input is read and queued at once, unless ``buffersize`` limits how far it may
             run ahead of the reader. ``timeout`` counts from this call. ``chunksize`` is ignored.
+            With ``return_exceptions`` a failure is yielded as a value, and the rest go on. With
+            ``with_input`` it yields ``(input, result)``.
             """
-            return self._start_map(fn, iterables, timeout, buffersize, ordered=True)
+            return self._start_map(
+                fn, iterables, timeout, buffersize, True, return_exceptions, with_input
+            )
 
         def shutdown(
             self, wait: bool = True, *, cancel_futures: bool = False, timeout: float | None = None
@@ -134,8 +150,17 @@ class Pool(Submitter, StandardAttributes):
             """
             self._scheduler.close(cancel_futures)
             if wait and not self._scheduler.join_threads(timeout):
-                raise TimeoutError(f"the pool's workers were still busy after {timeout} s")
+                raise self._still_busy(timeout)
 
+    def _still_busy(self, timeout: float | None) -> TimeoutError:
+        now = self._scheduler.inspect()
+        running = f": {first_few(now.running)}" if now.running else ""
+        pending = f"; {now.pending} pending" if now.pending else ""
+        return TimeoutError(
+            f"the pool's workers were still busy after {timeout} s{running}{pending}"
+        )
+
+    @overload
     def map_unordered(
         self,
         fn: Callable[..., T],
@@ -143,27 +168,56 @@ class Pool(Submitter, StandardAttributes):
         timeout: float | None = None,
         chunksize: int = 1,
         buffersize: int | None = None,
-    ) -> Generator[T, None, None]:
+        return_exceptions: Literal[False] = False,
+        with_input: Literal[False] = False,
+    ) -> Generator[T, None, None]: ...
+
+    @overload
+    def map_unordered(
+        self,
+        fn: Callable[..., object],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+        buffersize: int | None = None,
+        return_exceptions: bool = False,
+        with_input: bool = False,
+    ) -> Generator[Any, None, None]: ...
+
+    def map_unordered(
+        self,
+        fn: Callable[..., object],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+        buffersize: int | None = None,
+        return_exceptions: bool = False,
+        with_input: bool = False,
+    ) -> Generator[Any, None, None]:
         """Like ``map``, in order of completion."""
-        return self._start_map(fn, iterables, timeout, buffersize, ordered=False)
+        return self._start_map(
+            fn, iterables, timeout, buffersize, False, return_exceptions, with_input
+        )
 
     def _start_map(
         self,
-        fn: Callable[..., T],
+        fn: Callable[..., object],
         iterables: tuple[Iterable[Any], ...],
         timeout: float | None,
         buffersize: int | None,
-        *,
         ordered: bool,
-    ) -> Generator[T, None, None]:
+        return_exceptions: bool,
+        with_input: bool,
+    ) -> Generator[Any, None, None]:
         if buffersize is not None and not isinstance(buffersize, int):
             raise TypeError("buffersize must be an integer or None")
         if buffersize is not None and buffersize < 1:
             raise ValueError("buffersize must be None or > 0")
+        request = fn, iterables, timeout, buffersize, ordered, return_exceptions, with_input
         overridden = type(self).submit is not _SUBMIT or "submit" in vars(self)
-        if not overridden and not _core.has_patches(self._scheduler):
-            return _core.start_map(self, fn, iterables, timeout, buffersize, ordered)
-        return map_by_submit(self, self._scheduler, fn, iterables, timeout, buffersize, ordered)
+        if overridden or _core.has_patches(self._scheduler):
+            return map_by_submit(self, self._scheduler, *request)
+        return _core.start_map(self, *request)
 
     def parallel_for(
         self, fn: Callable[[int, int], object] | Native, n: int, *, chunksize: int | None = None
@@ -235,9 +289,12 @@ class Pool(Submitter, StandardAttributes):
         enqueue = partial(_core.schedule, self._scheduler, _checks.delay_until(when), interval)
         return _core.route(self, enqueue, fn, args, kwargs, unread=True)
 
-    def join(self, timeout: float | None = None) -> bool:
-        """Waits until nothing is queued or running, or returns False. The pool stays open."""
-        return self._scheduler.join(timeout)
+    def join(self, timeout: float | None = None, *, timers: bool = False) -> bool:
+        """Waits until nothing is queued or running, or returns False. The pool stays open.
+
+        With ``timers`` it also waits for those that do not repeat, and for their tasks.
+        """
+        return self._scheduler.join(timeout, timers)
 
     def cancel_pending(self) -> int:
         """Cancels what is queued, and returns how many that was. The pool stays open."""
@@ -247,13 +304,30 @@ class Pool(Submitter, StandardAttributes):
         """Counts of workers and tasks, all from one instant."""
         return PoolStats(*self._scheduler.counts())
 
+    def inspect(self) -> Snapshot:
+        """What is running and waiting now. Print it for a table."""
+        return self._scheduler.inspect()
+
+    def __repr__(self) -> str:
+        if not hasattr(self, "_scheduler"):
+            return object.__repr__(self)
+        scheduler = self._scheduler
+        now = scheduler.inspect()
+        state = " broken" if scheduler.broken else " shut down" if scheduler.closed else ""
+        return (
+            f"<{type(self).__name__} {scheduler.name_prefix!r}{state}: "
+            f"workers={scheduler.counts()[0]}/{scheduler.max_workers} running={len(now.running)}"
+            + (f" ({commonest(now.running)})" if now.running else "")
+            + f" pending={now.pending} timers={now.timers}>"
+        )
+
     def __exit__(  # type: ignore[exit-return]  # as the standard one is declared
         self,
         exc_type: type[BaseException] | None,
         exc_val: BaseException | None,
         exc_tb: TracebackType | None,
     ) -> bool | None:
-        if isinstance(exc_val, KeyboardInterrupt):
+        if isinstance(exc_val, KeyboardInterrupt) or (exc_type and self.__cancel_on_error):
             self._scheduler.close(True)
         try:
             self.shutdown(wait=True)

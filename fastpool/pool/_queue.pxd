@@ -11,12 +11,12 @@ cdef extern from "pool/queue.h" nogil:
         FP_MAX_ITEMS
         FP_QUEUED, FP_TIMED, FP_TAKEN
         FP_COMPLETED, FP_FAILED, FP_CANCELLED, FP_UNCOUNTED
-        FP_HELPER
+        FP_REPEATING, FP_HELPER
         FP_AT_TAIL, FP_AT_HEAD, FP_OR_OVERFLOW, FP_AS_MANY_AS_FIT, FP_PAST_BOUND
         FP_ADDED, FP_ADDED_NEEDS_THREAD, FP_ADDED_NEEDS_TIMER_THREAD, FP_QUEUE_FULL
         FP_QUEUE_CLOSED, FP_NOT_LAST, FP_NO_ROOM_FOR_TIMER
         FP_THE_QUEUED, FP_THE_OVERFLOW, FP_THE_TIMERS, FP_EVERYTHING
-        FP_HAS_ROOM, FP_IS_DRAINED, FP_IS_QUIET, FP_HAS_NO_THREAD
+        FP_HAS_ROOM, FP_IS_DRAINED, FP_IS_QUIET, FP_HAS_NO_TIMER, FP_HAS_NO_THREAD
         FP_RUN, FP_PARK, FP_WATCH, FP_RETIRE
 
     ctypedef struct fp_task:
@@ -31,12 +31,13 @@ cdef extern from "pool/queue.h" nogil:
     ctypedef struct fp_queue_settings:
         Py_ssize_t max_workers, max_pending
         fp_time idle_time
-        bint locking
+        double max_rate
+        bint precise, locking
         void (*retain)(fp_task *task) noexcept
     ctypedef struct fp_queue_counts:
         Py_ssize_t workers, running, pending
         Py_ssize_t totals[4]
-        Py_ssize_t max_workers, max_pending, limit
+        Py_ssize_t max_workers, max_pending, limit, timers
         bint closed
     fp_queue *fp_queue_new(fp_queue_settings *settings)
     void fp_queue_free(fp_queue *queue)
@@ -48,7 +49,7 @@ cdef extern from "pool/queue.h" nogil:
     int fp_queue_add_timer(fp_queue *queue, fp_task *task, fp_time due)
 
     ctypedef struct fp_dropped:
-        Py_ssize_t tasks, items
+        Py_ssize_t tasks, items, timers
     bint fp_queue_withdraw(fp_queue *queue, fp_task *task, int fate)
     fp_task *fp_queue_withdraw_head(fp_queue *queue)
     void fp_queue_reopen(fp_queue *queue)
@@ -65,12 +66,13 @@ cdef extern from "pool/queue.h" nogil:
         pass
     ctypedef struct fp_runner:
         pass
+    fp_task *fp_runner_task(fp_runner *runner)
     bint fp_queue_needs_thread(fp_queue *queue)
     bint fp_queue_reserve(fp_queue *queue, fp_runner *runner, uintptr_t launcher)
     bint fp_queue_end_launch(fp_queue *queue, fp_runner *runner, bint started)
     void fp_queue_give_up_launches(fp_queue *queue, uintptr_t launcher)
     bint fp_queue_thread_refused(fp_queue *queue)
-    bint fp_queue_enter(fp_queue *queue, fp_runner *runner, fp_waiter *waiter)
+    bint fp_queue_enter(fp_queue *queue, fp_runner *runner, uintptr_t thread, fp_waiter *waiter)
     void fp_queue_leave(fp_queue *queue, fp_runner *runner)
 
     ctypedef struct fp_turn:
@@ -90,6 +92,9 @@ cdef extern from "pool/queue.h" nogil:
                               fp_turn *turn)
     void fp_queue_resume(fp_queue *queue, fp_runner *runner)
 
+    void fp_queue_enlist_sleeper(fp_queue *queue, fp_waiter *waiter, const void *key)
+    void fp_queue_wake_sleepers(fp_queue *queue, const void *key)
+
     ctypedef struct fp_timer_thread:
         pass
     void fp_queue_appoint_timers(fp_queue *queue, fp_timer_thread *thread)
@@ -101,5 +106,9 @@ cdef extern from "pool/queue.h" nogil:
     ctypedef struct fp_running:
         fp_runner *runner
         fp_task *task
+        uintptr_t thread
+        fp_time age
+        int64_t serial
+    fp_time fp_queue_oldest_pending(fp_queue *queue)
     Py_ssize_t fp_queue_list_running(fp_queue *queue, fp_running *found, Py_ssize_t capacity)
     void fp_queue_after_fork(fp_queue *queue, fp_runner *survivor)

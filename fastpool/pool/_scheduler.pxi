@@ -26,12 +26,16 @@ cdef class Scheduler:
     cdef public object run_task  # if not None, it is given each task as a work item has it
     cdef public bint private  # it is the package's own, and patches do not see its tasks
     cdef object numbers
+    cdef Watchdog watchdog  # or None
     cdef bint daemon, raise_when_full, adaptive, exiting
     cdef object __weakref__
 
     def __cinit__(self, *, max_workers, name_prefix, initializer, initargs, finalizer, max_pending,
-                  raise_when_full, idle_timeout, daemon, copy_context, on_error, adaptive):
-        self.queue = Queue(max_workers, max_pending, idle_timeout)
+                  raise_when_full, idle_timeout, daemon, copy_context, on_error, adaptive, max_rate,
+                  slow_after):
+        self.queue = Queue(max_workers, max_pending, idle_timeout, max_rate, slow_after is not None)
+        if slow_after is not None:
+            self.watchdog = Watchdog(self.queue, slow_after)
         self.broken = False
         self.shutdown_lock = ShutdownLock()
         self.threads = set()
@@ -59,10 +63,6 @@ cdef class Scheduler:
     def max_pending(self):
         return fp_queue_count(self.queue.state).max_pending
 
-    @property
-    def limit(self):
-        return fp_queue_count(self.queue.state).limit
-
     def set_limits(self, Py_ssize_t max_workers=0, Py_ssize_t max_pending=0):
         fp_queue_set_limits(self.queue.state, max_workers, max_pending)
 
@@ -71,6 +71,18 @@ cdef class Scheduler:
         return (
             now.workers, now.running, now.pending, now.totals[<int>FP_COMPLETED],
             now.totals[<int>FP_FAILED], now.totals[<int>FP_CANCELLED],
+        )
+
+    def inspect(self):
+        cdef fp_queue_counts now = fp_queue_count(self.queue.state)
+        cdef fp_time oldest = fp_queue_oldest_pending(self.queue.state)
+        running = [
+            ((<Task>task).function(), ident, seconds)
+            for task, ident, seconds, _ in self.queue.running(None)
+        ]
+        return _inspection.Snapshot(
+            _inspection.describe([entry for entry in running if entry[0] is not None]),
+            now.pending, None if oldest < 0 else oldest / 1e9, now.timers, now.limit,
         )
 
     def on_error_for(self, what):
@@ -160,6 +172,7 @@ cdef class Scheduler:
         cdef bint enrolled
         worker.queue = self.queue
         worker.on_error = self.on_error
+        worker.watchdog = self.watchdog
         if not fp_queue_reserve(self.queue.state, &worker.runner, me):
             return 0
         thread = None
@@ -178,12 +191,13 @@ cdef class Scheduler:
     def work(self, Worker worker not None):
         """The body of a worker's thread."""
         cdef ThisThread thread = this_thread()
-        if not fp_queue_enter(self.queue.state, &worker.runner, &thread.waiter):
+        cdef unsigned long ident = PyThread_get_thread_ident()
+        if not fp_queue_enter(self.queue.state, &worker.runner, ident, &thread.waiter):
             return
         me = None
         try:
             thread.worker = worker
-            me = threading.current_thread()
+            me = name_this_thread()
             self.threads.add(me)
             if self.initialize():
                 worker.context = contextvars.copy_context()
@@ -201,6 +215,8 @@ cdef class Scheduler:
             worker.has_left = True
             fp_queue_leave(self.queue.state, &worker.runner)
             self.staff(None)  # in case an exception ended this one
+            if self.watchdog is not None and not fp_queue_count(self.queue.state).workers:
+                self.watchdog.stop()
 
     cdef bint initialize(self) except -1:
         if self.initializer is None:
@@ -232,26 +248,38 @@ cdef class Scheduler:
     def close(self, bint cancel=False):
         """Refuses new tasks, and cancels the timers that are not due. Does not wait."""
         cdef int parts = FP_EVERYTHING if cancel else FP_THE_TIMERS
+        cdef fp_dropped dropped = fp_queue_close(self.queue.state, parts, FP_CANCELLED)
+        if cancel:
+            fp_store(&self.queue.cancelled, True)
+            fp_queue_wake_sleepers(self.queue.state, NULL)
         try:
-            self.queue.discard(fp_queue_close(self.queue.state, parts, FP_CANCELLED), None)
+            self.queue.discard(dropped, None)
         finally:
             self.staff(None)
+        # At exit, a program that has set up no logging has nothing added to its output.
+        if dropped.timers and not cancel and (not self.exiting or logger.hasHandlers()):
+            logger.warning(
+                "a pool shut down with %d %s not yet due, which will never run; wait for them with "
+                "join(timers=True), or drop them on purpose with shutdown(cancel_futures=True)",
+                dropped.timers, "timer" if dropped.timers == 1 else "timers",
+            )
 
     def reopen(self):
         if not self.exiting and not self.broken:
+            fp_store(&self.queue.cancelled, False)
             fp_queue_reopen(self.queue.state)
 
     def close_after(self, _owner):
         """The callback of ``owner``."""
         self.close()
 
-    def join(self, timeout):
+    def join(self, timeout, bint timers):
         if self.is_own_thread():
             raise RuntimeError("cannot join a pool from one of its own workers")
         cdef fp_time deadline = deadline_after(timeout)
         fp_queue_expire_timers(self.queue.state)
         self.staff(None)
-        return self.queue.wait(FP_IS_QUIET, deadline) != 0
+        return self.queue.wait(FP_HAS_NO_TIMER if timers else FP_IS_QUIET, deadline) != 0
 
     def join_threads(self, timeout):
         """After ``close``. Returns whether they all ended in time."""
@@ -283,11 +311,13 @@ cdef class Scheduler:
     def after_fork(self):
         cdef Worker survivor = worker_of(this_thread(), self.queue)
         cdef Task task
-        cdef list orphans = self.queue.running(survivor)
+        cdef list orphans = [entry[0] for entry in self.queue.running(survivor)]
         fp_queue_after_fork(self.queue.state, NULL if survivor is None else &survivor.runner)
         if survivor is not None:
             survivor.forked = True
         self.shutdown_lock = ShutdownLock()
+        if self.watchdog is not None:
+            self.watchdog = Watchdog(self.queue, self.watchdog.slow_after)
         self.threads.clear()
         self.timer_threads.clear()
         while (task := self.queue.pop_dropped()) is not None:

@@ -18,6 +18,17 @@ cdef class Task:
         # In a forked child: whatever is unfinished belongs to the parent.
         return 0
 
+    cdef object function(self):
+        # What it calls, from any thread; or None once that is over.
+        return None
+
+    cdef bint is_unwanted(self) noexcept:
+        # Whether an item that is running should stop. Whoever makes it so wakes `wake_key`.
+        return False
+
+    cdef void *wake_key(self) noexcept:
+        return <void *>self
+
 
 cdef Task sample_task = Task()
 cdef Py_ssize_t NODE_OFFSET = <char *>&sample_task.node - <char *><PyObject *>sample_task
@@ -44,12 +55,16 @@ cdef class Queue:
     collector's knowledge."""
 
     cdef fp_queue *state
+    cdef fp_atomic cancelled  # at its shutdown, so no running task is wanted either
 
-    def __cinit__(self, Py_ssize_t max_workers, Py_ssize_t max_pending, idle_timeout):
+    def __cinit__(self, Py_ssize_t max_workers, Py_ssize_t max_pending, idle_timeout, max_rate,
+                  bint precise):
         cdef fp_queue_settings settings
         settings.max_workers = max_workers
         settings.max_pending = max_pending
         settings.idle_time = duration(idle_timeout)
+        settings.max_rate = 0 if max_rate is None else max_rate
+        settings.precise = precise
         settings.locking = not FP_HAS_GIL
         settings.retain = retain_task
         self.state = fp_queue_new(&settings)
@@ -101,7 +116,8 @@ cdef class Queue:
         return True
 
     cdef list running(self, Worker but):
-        # The task of each item that is running, on any worker but that one, which may be None.
+        # (task, thread's ident, seconds, serial number) for each item that is running, on any
+        # worker but that one, which may be None.
         cdef fp_running *found = NULL
         cdef Py_ssize_t capacity = -1, count = 0, index
         try:
@@ -114,7 +130,11 @@ cdef class Queue:
                     raise MemoryError
                 count = fp_queue_list_running(self.state, found, capacity)
             return [
-                <Task>task_at(found[index].task) for index in range(count)
+                (
+                    <Task>task_at(found[index].task), found[index].thread,
+                    found[index].age / 1e9, found[index].serial,
+                )
+                for index in range(count)
                 if but is None or found[index].runner != &but.runner
             ]
         finally:

@@ -1,5 +1,7 @@
 # Starting a ``threading.Thread`` so that an exception anywhere in its start leaves nobody waiting.
 
+cdef object NAME_TAIL = re.compile(rb"((-\d{1,5})?_(\d{1,5}|timer))?\Z")
+
 
 @cython.final
 cdef class Started:
@@ -74,3 +76,15 @@ cdef int join_thread(thread, fp_time deadline) except -1:
         unblock_threading()
         thread.join(0.05)
     return 0
+
+
+cdef object name_this_thread():
+    # Gives the system its name, and returns its Thread. A long name keeps the numbers at its end.
+    thread = threading.current_thread()
+    name = thread.name.encode("utf-8", "replace")
+    if len(name) > FP_THREAD_NAME_SIZE:
+        tail = NAME_TAIL.search(name)[0]
+        head = name[:FP_THREAD_NAME_SIZE - len(tail)]
+        name = head.decode("utf-8", "ignore").encode() + tail
+    fp_name_thread(name)
+    return thread

@@ -15,7 +15,7 @@ cdef class TimerThread:
         cdef fp_queue *queue = self.scheduler.queue.state
         cdef ThisThread thread = this_thread()
         cdef fp_time until
-        me = threading.current_thread()
+        me = name_this_thread()
         fp_parker_make_precise(&thread.waiter.parker)
         try:
             while until := fp_queue_await_timers(queue, &self.duty, &thread.waiter):
@@ -81,10 +81,17 @@ cdef class Schedule(Call):
         return self.due / 1e9
 
     def cancel(self):
-        """No beat starts after this. One that is running finishes."""
+        """No beat starts after this. One that is running finishes, unless it checks."""
         fp_store(&self.state, True)
-        if self.scheduler is not None and self.scheduler.queue.withdraw(self, FP_CANCELLED):
+        if self.scheduler is None:
+            return
+        if self.scheduler.queue.withdraw(self, FP_CANCELLED):
             self.end()
+        else:
+            fp_queue_wake_sleepers(self.scheduler.queue.state, self.wake_key())
+
+    cdef bint is_unwanted(self) noexcept:
+        return fp_load(&self.state)
 
     cdef void end(self) noexcept:
         fp_queue_keep_timer_thread(self.scheduler.queue.state, -1)
@@ -137,6 +144,7 @@ cdef class Schedule(Call):
 def schedule(Scheduler scheduler not None, delay, interval, fn, tuple args not None, dict kwargs):
     cdef Schedule handle = Schedule.__new__(Schedule)
     handle.prepare(fn, args, kwargs, scheduler.copy_context)
+    handle.node.kind = FP_REPEATING
     handle.interval = max(duration(interval), 1)
     handle.due = deadline_after(0) + (duration(delay) if delay > 0 else -duration(-delay))
     handle.scheduler = scheduler

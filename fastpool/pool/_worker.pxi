@@ -16,6 +16,7 @@ cdef class Worker:
     cdef fp_turn turn
     cdef Queue queue
     cdef object on_error
+    cdef Watchdog watchdog  # or None
     cdef object context  # as the initializer left it
     cdef void *thread_state
     cdef uintptr_t stack_limit  # no task is nested below this address
@@ -44,6 +45,8 @@ cdef class Worker:
         thread.step_aside = step_aside
         while (step := fp_queue_next(queue, &self.runner, &self.turn)) != FP_RETIRE:
             if step == FP_RUN:
+                if self.watchdog is not None:
+                    self.watchdog.task_started()
                 self.run_turn()
             elif step == FP_WATCH:
                 with nogil:

@@ -1,0 +1,53 @@
+/* Looking inside the queue. */
+#include "pool/queue_state.h"
+
+fp_queue_counts fp_queue_count(fp_queue *queue) {
+    fp_queue_lock(queue);
+    bool limited = queue->limited && !fp_queue_has_rested(queue);
+    fp_queue_counts counts = {.workers = queue->workers,
+                              .running = queue->running,
+                              .pending = queue->pending,
+                              .max_workers = queue->settings.max_workers,
+                              .max_pending = queue->settings.max_pending,
+                              .limit = limited ? queue->pace.limit : queue->settings.max_workers,
+                              .timers = (ptrdiff_t)queue->timers.size,
+                              .closed = queue->closed};
+    for (int fate = 0; fate < FP_FATES; fate++)
+        counts.totals[fate] = queue->totals[fate];
+    fp_queue_unlock(queue);
+    return counts;
+}
+
+fp_time fp_queue_oldest_pending(fp_queue *queue) {
+    fp_time oldest = FP_NEVER;
+    fp_queue_lock(queue);
+    if (!fp_list_empty(&queue->due))
+        oldest = fp_task_at(queue->due.next)->time;
+    if (!fp_list_empty(&queue->first))
+        oldest = fp_earlier(oldest, fp_task_at(queue->first.prev)->time);
+    if (!fp_list_empty(&queue->ready))
+        oldest = fp_earlier(oldest, fp_task_at(queue->ready.next)->time);
+    fp_queue_unlock(queue);
+    return oldest < FP_NEVER ? fp_coarse_now() - oldest : -1;
+}
+
+ptrdiff_t fp_queue_list_running(fp_queue *queue, fp_running *found, ptrdiff_t capacity) {
+    fp_queue_lock(queue);
+    ptrdiff_t count = queue->running;
+    fp_time now = fp_queue_clock(queue);
+    if (count <= capacity) {
+        count = 0;
+        for (fp_link *link = queue->roster.next; link != &queue->roster; link = link->next) {
+            fp_runner *runner = fp_runner_at(link);
+            for (fp_run *run = &runner->run; run; run = run->outer) {
+                if (run->task) {
+                    queue->settings.retain(run->task);
+                    found[count++] = (fp_running){runner, run->task, runner->thread,
+                                                  now - run->started, run->serial};
+                }
+            }
+        }
+    }
+    fp_queue_unlock(queue);
+    return count;
+}

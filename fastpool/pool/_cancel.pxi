@@ -1,0 +1,70 @@
+# Stopping a task that has started. The wish is noted on the task, so it never reaches another.
+
+# Runs the deadlines and the watchdogs of every pool, whose own workers may all be stuck. It is not
+# shut down at exit, when a pool that is finishing its queue may still need them.
+cdef Scheduler alarms = Scheduler(
+    max_workers=32, name_prefix="fastpool-alarm", initializer=None, initargs=(), finalizer=None,
+    max_pending=sys.maxsize, raise_when_full=False, idle_timeout=0.1, daemon=True,
+    copy_context=False, on_error=None, adaptive=False, max_rate=None, slow_after=None,
+)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=alarms.after_fork)
+
+
+cdef Task current_task(ThisThread thread):
+    if thread.worker is None:
+        return None
+    cdef fp_task *node = fp_runner_task(&(<Worker>thread.worker).runner)
+    return None if node == NULL else <Task>task_at(node)
+
+
+cdef bint should_stop(ThisThread thread) noexcept:
+    cdef Task task = current_task(thread)
+    return task is not None and (
+        fp_load(&(<Worker>thread.worker).queue.cancelled) or task.is_unwanted()
+    )
+
+
+cdef bint ended_on_request(error) noexcept:
+    return PyErr_GivenExceptionMatches(error, CancelledError) and should_stop(this_thread())
+
+
+def check_cancelled():
+    """In a task that is no longer wanted, raises ``concurrent.futures.CancelledError``."""
+    if should_stop(this_thread()):
+        raise CancelledError
+
+
+def sleep(seconds):
+    """Sleeps. In a task, it raises as ``check_cancelled`` does, as soon as that would."""
+    if type(seconds) is not float or not seconds >= 0:
+        seconds = _checks.seconds("seconds", seconds, zero=True)
+    cdef fp_time deadline = deadline_after(seconds)
+    cdef ThisThread thread = this_thread()
+    cdef Task task = current_task(thread)
+    cdef bint more = True
+    if task is None or not seconds:
+        time.sleep(min(seconds, 1e9))
+        return check_cancelled()
+    cdef fp_queue *queue = (<Worker>thread.worker).queue.state
+    while more:
+        # Whoever cancels notes it and then wakes, so one side always sees the other.
+        fp_queue_enlist_sleeper(queue, &thread.waiter, task.wake_key())
+        if not should_stop(thread):
+            thread.sleep(deadline)
+        more = thread.after_wait(fp_queue_end_wait(queue, &thread.waiter), deadline)
+        check_cancelled()
+
+
+cdef int cancel_later(FutureBase future, seconds) except -1:
+    seconds = _checks.seconds("seconds", seconds, zero=True)
+    if not seconds:
+        future.cancel()
+    elif not future.is_done():
+        alarm = submit_later(alarms, seconds, future.cancel, (), None)
+        FutureBase.add_done_callback(future, partial(cancel_alarm, alarm))
+    return 0
+
+
+def cancel_alarm(alarm, _future):
+    alarm.cancel()

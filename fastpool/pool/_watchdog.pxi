@@ -1,0 +1,65 @@
+# slow_after: an alarm that is set for as long as any task runs.
+
+cdef double LEAST_DELAY = 0.001
+
+
+@cython.final
+cdef class Watchdog:
+    cdef Queue queue
+    cdef double slow_after
+    cdef fp_atomic armed  # whoever sets this owns the next two, until it is cleared
+    cdef object alarm
+    cdef set logged  # the serial numbers of running tasks
+
+    def __cinit__(self, Queue queue not None, double slow_after):
+        self.queue = queue
+        self.slow_after = slow_after
+        self.logged = set()
+
+    cdef inline void task_started(self) noexcept:
+        if not fp_load(&self.armed) and not fp_exchange(&self.armed, True):
+            self.set_alarm(self.slow_after)
+
+    cdef void set_alarm(self, double delay) noexcept:
+        try:
+            alarm = submit_later(alarms, max(delay, LEAST_DELAY), self.check, (), None)
+            with cython.critical_section(self):
+                _previous = self.alarm
+                self.alarm = alarm
+        except BaseException:  # no thread is to be had, so the next task tries again
+            fp_store(&self.armed, False)
+
+    cdef void disarm(self) noexcept:
+        # A worker starts its task and then looks at the flag, so one side always sees the other.
+        fp_store(&self.armed, False)
+        if fp_queue_count(self.queue.state).running and not fp_exchange(&self.armed, True):
+            self.set_alarm(0)
+
+    cdef int stop(self) except -1:
+        # The pool has no worker left.
+        with cython.critical_section(self):
+            alarm = self.alarm
+            self.alarm = None
+        if alarm is not None and alarm.cancel():
+            self.disarm()
+        return 0
+
+    def check(self):
+        cdef double delay = self.slow_after
+        running = None
+        try:
+            running = self.queue.running(None)
+            slow = set()
+            for task, ident, seconds, serial in running:
+                if seconds <= self.slow_after:
+                    delay = min(delay, self.slow_after - seconds)
+                    continue
+                slow.add(serial)
+                if serial not in self.logged and (fn := (<Task>task).function()) is not None:
+                    _inspection.log_slow_task(fn, ident, seconds)
+            self.logged = slow
+        finally:
+            if running:
+                self.set_alarm(delay)
+            else:
+                self.disarm()
