@@ -49,7 +49,8 @@ static fp_progress progress(fp_queue *queue) {
 void fp_queue_note_time(fp_queue *queue, fp_time now) {
     FP_ASSERT_LOCKED(queue);
     queue->now = now;
-    if (!queue->adaptive)
+    /* One task at a time says nothing of the limit, and is spared the cost. */
+    if (!queue->adaptive || !(queue->pace.begun || queue->pending))
         return;
     fp_pace_observe(&queue->pace, progress(queue));
     if (now >= queue->next_sweep) {
@@ -68,7 +69,7 @@ void fp_queue_note_stall(fp_queue *queue) {
 }
 
 bool fp_queue_has_rested(const fp_queue *queue) {
-    return queue->adaptive && !queue->pending && fp_now() - queue->drained_at >= REST;
+    return queue->pace.begun && !queue->pending && fp_now() - queue->drained_at >= REST;
 }
 
 void fp_queue_set_adaptive(fp_queue *queue, bool adaptive) {

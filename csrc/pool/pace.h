@@ -23,7 +23,7 @@ typedef struct {
     fp_time wait, due;
 } fp_pace_backoff;
 
-/* Only `limit` and `ceiling` may be read from outside. */
+/* Only `limit`, `ceiling` and `begun` may be read from outside. */
 typedef struct {
     int limit, ceiling;
     int settled; /* the limit outside a trial */

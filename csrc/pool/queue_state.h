@@ -168,7 +168,7 @@ void fp_queue_note_stall(fp_queue *queue);
 
 /* Counts items in that have joined one of the queue's three lists. */
 static inline void fp_queue_count_in(fp_queue *queue, int items) {
-    if (!queue->pending && fp_queue_has_rested(queue))
+    if (!queue->pending && queue->pace.begun && fp_queue_has_rested(queue))
         fp_queue_lift_limit(queue);
     queue->pending += items;
     queue->additions++;
@@ -176,8 +176,9 @@ static inline void fp_queue_count_in(fp_queue *queue, int items) {
 
 static inline void fp_queue_count_out(fp_queue *queue, int items) {
     queue->pending -= items;
-    if (!queue->pending && queue->adaptive) {
-        queue->drained_at = fp_now();
+    if (!queue->pending) {
+        if (queue->pace.begun)
+            queue->drained_at = fp_now();
         fp_queue_wake_all(queue, &queue->drained);
     }
 }

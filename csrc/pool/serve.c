@@ -1,56 +1,60 @@
 /* A runner's round: take an item, finish it, and park when there is none. */
 #include "pool/queue_state.h"
 
-#define MAX_STRIDE 16
+#define MAX_STRIDE 64
 #define HELD_BACK (10 * FP_MILLISECOND)
-#define QUICK_STRIDE (200 * FP_MICROSECOND)
+#define QUICK_STRIDE (50 * FP_MICROSECOND)
 
-/* Looks at the clock every 16 items, or after each one while they are slow. */
-static inline bool check_clock(fp_queue *queue, fp_runner *runner) {
-    if (--runner->countdown > 0)
-        return false;
-    fp_time now = fp_now();
-    if (now - runner->last_check >= QUICK_STRIDE)
+/* The precise clock is read after each item while they are slow, and every 64 while they are not.
+ */
+static void check_clock(fp_queue *queue, fp_runner *runner) {
+    fp_time now = fp_now(), elapsed = now - runner->last_check;
+    if (elapsed >= 4 * QUICK_STRIDE)
         runner->stride = 1;
-    else if (runner->stride < MAX_STRIDE)
+    else if (elapsed < QUICK_STRIDE && runner->stride < MAX_STRIDE)
         runner->stride *= 2;
     runner->countdown = runner->stride;
     runner->last_check = runner->placed_at = now;
     fp_queue_note_time(queue, now);
-    return true;
 }
 
-static inline void take_place(fp_queue *queue, fp_runner *runner) {
+static void take_place(fp_queue *queue, fp_runner *runner) {
+    runner->has_place = true;
+    fp_list_append(&queue->placed, &runner->place);
+    queue->places_taken++;
+}
+
+/* What every start comes to, once the item is counted out of the queue. */
+static inline void start_item(fp_queue *queue, fp_runner *runner, fp_task *task, fp_turn *turn) {
+    fp_time now = fp_queue_clock(queue);
+    turn->index = task->claimed++;
+    /* A tick of the coarse clock ends a stride, so a run of slow items is noticed within one. */
+    turn->offer_gil = --runner->countdown <= 0 || now != runner->run.started;
+    fp_count(&queue->starts, 1);
+    runner->run.started = now;
+    runner->run.serial = fp_load64(&queue->starts);
     runner->placed_at = queue->now;
-    if (!runner->has_place) {
-        runner->has_place = true;
-        fp_list_append(&queue->placed, &runner->place);
-        queue->places_taken++;
-    }
+    if (turn->offer_gil)
+        check_clock(queue, runner);
 }
 
 /* If that was the last item, the runner gets the queue's reference. Returns whether it was. */
-static inline bool claim(fp_queue *queue, fp_runner *runner, fp_task *task, fp_turn *turn) {
+static bool claim(fp_queue *queue, fp_runner *runner, fp_task *task, fp_turn *turn) {
     bool last = !--task->unclaimed;
-    turn->index = task->claimed++;
-    if (last) {
+    if (last)
         fp_unlink(&task->at.link);
-        fp_task_move(task, FP_TAKEN);
-    }
     fp_queue_count_out(queue, 1);
-    fp_count(&queue->starts, 1);
-    fp_time now = fp_queue_clock(queue);
-    if (now - runner->run.started >= QUICK_STRIDE) /* so that a slow item ends a stride */
-        runner->countdown = 0;
-    runner->run.started = now;
-    runner->run.serial = fp_load64(&queue->starts);
-    if (queue->spacing && task->kind != FP_HELPER)
-        fp_queue_space_next_start(queue);
-    if (queue->limited && task->kind != FP_HELPER)
-        take_place(queue, runner);
-    else
+    if (task->kind == FP_HELPER) {
         fp_queue_give_up_place(queue, runner);
-    turn->offer_gil = check_clock(queue, runner);
+    } else {
+        if (queue->limited && !runner->has_place)
+            take_place(queue, runner);
+        if (queue->spacing)
+            fp_queue_space_next_start(queue);
+    }
+    start_item(queue, runner, task, turn);
+    if (last)
+        fp_task_move(task, FP_TAKEN);
     if (queue->overflowing || !fp_list_empty(&queue->room))
         fp_queue_admit(queue);
     return last;
@@ -82,7 +86,8 @@ static bool has_idled_enough(fp_queue *queue, fp_runner *runner) {
 static void unpark(fp_queue *queue, fp_runner *runner) {
     fp_waiter_leave(runner->waiter);
     runner->parked = queue->called = false;
-    runner->countdown = 0; /* the time that the queue knows may be old */
+    if (queue->limited)
+        runner->countdown = 0; /* the time that the queue knows may be old */
     queue->parked--;
     if (runner->saw_stall && runner->starts_seen == fp_load64(&queue->starts) && queue->pending &&
         queue->limited)
@@ -157,10 +162,16 @@ bool fp_queue_finish_and_continue(fp_queue *queue, fp_runner *runner, enum fp_fa
     /* The last item is left to fp_queue_next, which hands over the queue's reference. */
     bool more = task->unclaimed > 1 && fp_queue_head(queue) == task && !runner->run.outer &&
                 runner->enrolled && fp_queue_may_start(queue, task, runner->has_place);
-    if (more)
-        claim(queue, runner, task, turn);
-    else
+    if (!more) {
         finish(queue, runner);
+    } else if (queue->spacing || queue->settings.max_pending < PTRDIFF_MAX ||
+               queue->limited != runner->has_place) {
+        claim(queue, runner, task, turn);
+    } else { /* all that claim() would do, for the most frequent step of all */
+        task->unclaimed--;
+        queue->pending--;
+        start_item(queue, runner, task, turn);
+    }
     fp_queue_unlock(queue);
     return more;
 }

@@ -2,16 +2,19 @@
 
 cdef extern from "Python.h":
     """
-    /* `arguments` is a tuple, or with `single` the one argument. None stands for no keywords. */
-    static inline PyObject *fp_call_plainly(PyObject *fn, PyObject *arguments, int single,
-                                            PyObject *keywords) {
-        if (!single)
-            return PyObject_Call(fn, arguments, keywords == Py_None ? NULL : keywords);
-        PyObject *stack[2] = {NULL, arguments};
+    static inline PyObject *fp_call_one(PyObject *fn, PyObject *argument) {
+        PyObject *stack[2] = {NULL, argument};
         size_t count = 1 | PY_VECTORCALL_ARGUMENTS_OFFSET;
         if (PyFunction_Check(fn))
             return ((PyFunctionObject *)fn)->vectorcall(fn, stack + 1, count, NULL);
         return PyObject_Vectorcall(fn, stack + 1, count, NULL);
+    }
+
+    /* `arguments` is a tuple, or with `single` the one argument. None stands for no keywords. */
+    static inline PyObject *fp_call_plainly(PyObject *fn, PyObject *arguments, int single,
+                                            PyObject *keywords) {
+        return single ? fp_call_one(fn, arguments)
+                      : PyObject_Call(fn, arguments, keywords == Py_None ? NULL : keywords);
     }
 
     static PyObject *fp_call_in(PyObject *context, PyObject *fn, PyObject *arguments, int single,
@@ -35,6 +38,7 @@ cdef extern from "Python.h":
 
     #define fp_has_async_exception(state) (((PyThreadState *)(state))->async_exc != NULL)
     """
+    PyObject *fp_call_one(PyObject *fn, PyObject *argument)
     PyObject *fp_call_plainly(object fn, object arguments, bint single, object keywords)
     PyObject *fp_call_in(object context, object fn, object arguments, bint single, object keywords)
     PyObject *fp_then_call(PyObject *result, object fn)

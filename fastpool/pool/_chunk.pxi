@@ -6,6 +6,7 @@
 
 cdef extern from "Python.h":
     PyObject *PyTuple_Pack(Py_ssize_t size, ...)
+    void fp_put_item "PyList_SET_ITEM"(PyObject *items, Py_ssize_t index, PyObject *item)
 
 cdef enum:
     SLOT_WAITING
@@ -51,30 +52,51 @@ cdef class Chunk(Task):
     cdef void *wake_key(self) noexcept:
         return <void *>self.job
 
-    cdef inline object run_item(self, Job job, Worker worker, int index, int *fate):
+    cdef inline int run_plain_item(self, Job job, Worker worker, int index) noexcept:
+        # What `run_item` does in the usual case, with no reference counted that need not be.
+        cdef PyObject *item = PyList_GET_ITEM(self.slots, index)
+        cdef PyObject *result = fp_call_one(<PyObject *>job.fn, item)
+        if result == NULL:
+            outcome = outcome_of(NULL, job.on_error)
+            fp_swap_item(self.slots, index, outcome)
+            return fate_of(outcome)
+        fp_put_item(<PyObject *>self.slots, index, result)
+        Py_XDECREF(item)
+        return FP_COMPLETED
+
+    cdef int run_item(self, Job job, Worker worker, int index, bint *lost) noexcept:
+        # Returns its fate.
         item = fp_swap_item(self.slots, index, None)
+        context = None
         if job.with_context:
             item, context = <tuple>item
-            outcome = attempt(worker, job.fn, item, job.single, None, context, job.on_error)
-        else:
-            outcome = attempt(worker, job.fn, item, job.single, None, None, job.on_error)
-        fate[0] = fate_of(outcome)
+        outcome = attempt(worker, job.fn, item, job.single, None, context, job.on_error)
+        cdef int fate = fate_of(outcome)
         if job.with_input:
-            return outcome_of(PyTuple_Pack(2, <PyObject *>item, <PyObject *>outcome), job.on_error)
-        return outcome
+            outcome = outcome_of(
+                PyTuple_Pack(2, <PyObject *>item, <PyObject *>outcome), job.on_error
+            )
+        if job.outcomes is None:
+            fp_swap_item(self.slots, index, outcome)
+        else:
+            lost[0] = not try_append(job.outcomes, outcome)
+        return fate
 
     cdef int execute(self, Worker worker, int index) except -1:
         # Goes on with this chunk for as long as it is next in the queue.
         cdef Job job = self.job
         cdef int fate
         cdef bint more = True, lost = False
+        # A Python function looks for other threads' requests by itself.
+        cdef bint plain = (
+            type(job.fn) is FunctionType and job.single and job.outcomes is None
+            and not job.with_context and not job.with_input
+        )
         while more:
-            outcome = self.run_item(job, worker, index, &fate)
-            if job.outcomes is None:
-                fp_swap_item(self.slots, index, outcome)
+            if plain:
+                fate = self.run_plain_item(job, worker, index)
             else:
-                lost = not try_append(job.outcomes, outcome)
-            outcome = None
+                fate = self.run_item(job, worker, index, &lost)
             with cython.critical_section(job):
                 more = fp_queue_finish_and_continue(
                     job.queue.state, &worker.runner, fate, &worker.turn

@@ -16,6 +16,7 @@ cdef class Map:
     cdef Py_ssize_t fed, read
     cdef fp_time deadline
     cdef bint started, return_exceptions
+    cdef bint plain  # ordered, and without inputs
     cdef bint executing  # under its critical section
     cdef object __weakref__
 
@@ -217,9 +218,8 @@ cdef class Map:
 
     cdef inline bint is_plain_sailing(self) noexcept:
         return (
-            not self.executing and self.source is None and self.job.outcomes is None
-            and not self.job.with_input
-            and type(<object>PyList_GET_ITEM(self.first.slots, self.position)) is not Failure
+            self.plain and not self.executing and self.source is None
+            and PyList_GET_ITEM(self.first.slots, self.position).ob_type != <PyTypeObject *>Failure
         )
 
     def send(self, value):
@@ -258,6 +258,7 @@ def start_map(Submitter pool not None, fn, tuple iterables not None, timeout, bu
     reader.scheduler = scheduler
     reader.pool = pool
     reader.job = job
+    reader.plain = ordered and not with_input
     reader.return_exceptions = return_exceptions
     reader.deadline = deadline_after(timeout)
     reader.chunks = deque()
