@@ -1,15 +1,15 @@
 /* A runner's round: take an item, finish it, and park when there is none. */
 #include "pool/queue_state.h"
 
+/* A stride is the items between two readings of the precise clock. */
 #define MAX_STRIDE 64
-#define HELD_BACK (10 * FP_MILLISECOND)
 #define QUICK_STRIDE (50 * FP_MICROSECOND)
+#define SLOW_STRIDE (200 * FP_MICROSECOND)
+#define HELD_BACK (10 * FP_MILLISECOND)
 
-/* The precise clock is read after each item while they are slow, and every 64 while they are not.
- */
 static void check_clock(fp_queue *queue, fp_runner *runner) {
     fp_time now = fp_now(), elapsed = now - runner->last_check;
-    if (elapsed >= 4 * QUICK_STRIDE)
+    if (elapsed >= SLOW_STRIDE)
         runner->stride = 1;
     else if (elapsed < QUICK_STRIDE && runner->stride < MAX_STRIDE)
         runner->stride *= 2;
@@ -29,7 +29,7 @@ static inline void start_item(fp_queue *queue, fp_runner *runner, fp_task *task,
     fp_time now = fp_queue_clock(queue);
     turn->index = task->claimed++;
     /* A tick of the coarse clock ends a stride, so a run of slow items is noticed within one. */
-    turn->offer_gil = --runner->countdown <= 0 || now != runner->run.started;
+    turn->offer_gil = --runner->countdown <= 0 || now - runner->run.started >= SLOW_STRIDE;
     fp_count(&queue->starts, 1);
     runner->run.started = now;
     runner->run.serial = fp_load64(&queue->starts);

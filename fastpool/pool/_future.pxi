@@ -263,7 +263,9 @@ cdef class FutureBase(Call):
 
     cdef int orphan(self, error) except -1:
         # The callbacks and the waiting threads are the parent's too.
-        self.callbacks = self.watch = self.collector = None
+        self.callbacks = self.watch = None
+        if self.collector is not None:  # this thread may be the one that reads it
+            fp_link_init(&self.collector.reader)
         fp_link_init(&self.waiters)
         return self.discard(error)
 

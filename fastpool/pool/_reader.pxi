@@ -8,7 +8,9 @@ cdef int let_results_gather(ThisThread thread, Queue queue, bint feeds, fp_time 
     # each time, which costs more than the task. So one whose last wait was short and is just over
     # naps instead, until the backlog has gone or for NAP at most. Anything that was submitted since
     # then may be what it is waiting for, and rules that out, unless the reader `feeds` the backlog.
-    cdef int64_t backlog = 0 if queue is None else fp_queue_backlog(queue.state)
+    # Nor does one of the pool's own workers nap, since the backlog may be waiting for it.
+    cdef bint outsider = queue is not None and worker_of(thread, queue) is None
+    cdef int64_t backlog = fp_queue_backlog(queue.state) if outsider else 0
     cdef bint same = thread.backlog and (feeds or backlog == thread.backlog)
     thread.backlog = backlog
     if not backlog:

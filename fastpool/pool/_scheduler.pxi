@@ -309,8 +309,10 @@ cdef class Scheduler:
             self.join_threads(None)
 
     def after_fork(self):
-        cdef Worker survivor = worker_of(this_thread(), self.queue)
+        cdef Worker survivor = this_thread().worker
         cdef Task task
+        if survivor is not None and survivor.queue is not self.queue:
+            survivor = None
         cdef list orphans = [entry[0] for entry in self.queue.running(survivor)]
         fp_queue_after_fork(self.queue.state, NULL if survivor is None else &survivor.runner)
         if survivor is not None:

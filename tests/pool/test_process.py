@@ -236,6 +236,24 @@ def test_a_task_may_fork():
     ).split() == ["7", "0"]
 
 
+@needs_fork
+def test_a_task_may_fork_twice_over():
+    assert output_of(
+        program("""
+        def task():
+            if os.fork() == 0:
+                if os.fork() == 0:
+                    print(pool.stats().running, pool.submit(int, "7").result(), flush=True)
+                    os._exit(0)
+                os._exit(os.wait()[1])
+            return os.wait()[1]
+
+        pool = fastpool.Pool(1)
+        print(pool.submit(task).result())
+        """)
+    ).split() == ["1", "7", "0"]
+
+
 def test_an_idle_pool_uses_no_cpu():
     used = output_of(
         program("""

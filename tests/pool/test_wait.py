@@ -8,8 +8,8 @@ import threading
 import weakref
 
 import pytest
-from marks import needs_gil
-from support import PATIENCE, Thing, fail, in_background, occupied, until
+from marks import needs_fork, needs_gil
+from support import PATIENCE, Thing, fail, in_background, occupied, output_of, until
 
 import fastpool
 
@@ -160,3 +160,19 @@ def test_a_waiting_worker_turns_to_another_future_when_its_first_is_taken(make_p
     pool.submit(gate.wait, PATIENCE)
     assert pool.submit(waiter).result(PATIENCE) == 1
     stuck.set_result(None)
+
+
+@needs_fork
+def test_as_completed_goes_on_in_a_forked_child():
+    assert output_of("""
+        import os, threading, warnings, fastpool
+        warnings.simplefilter("ignore")
+        pool, gate = fastpool.Pool(2), threading.Event()
+        results = fastpool.as_completed([pool.submit(int), pool.submit(gate.wait)], 30)
+        next(results)
+        if os.fork() == 0:
+            print(type(next(results).exception()).__name__)
+            raise SystemExit
+        os.wait()
+        gate.set()
+    """) == "RuntimeError"
