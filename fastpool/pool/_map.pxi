@@ -1,5 +1,26 @@
 # The reader's side of map and map_unordered.
 
+cdef extern from "pool/task.h":
+    """
+    /* list(islice(source, limit)), for an iterator that runs no Python code. */
+    static PyObject *fp_read_items(PyObject *source, Py_ssize_t limit) {
+        PyObject *items[FP_MAX_ITEMS];
+        iternextfunc next = Py_TYPE(source)->tp_iternext;
+        Py_ssize_t count = 0;
+        while (count < limit && (items[count] = next(source)) != NULL)
+            count++;
+        PyObject *list = PyErr_Occurred() ? NULL : PyList_New(count);
+        for (Py_ssize_t index = 0; index < count; index++) {
+            if (list)
+                PyList_SET_ITEM(list, index, items[index]);
+            else
+                Py_DECREF(items[index]);
+        }
+        return list;
+    }
+    """
+    list fp_read_items(object source, Py_ssize_t limit)
+
 
 @cython.final
 cdef class Map:
@@ -69,7 +90,7 @@ cdef class Map:
         cdef list items
         while limit > 0:
             if in_bulk:
-                items = list(itertools.islice(self.source, min(limit, FP_MAX_ITEMS)))
+                items = fp_read_items(self.source, min(limit, FP_MAX_ITEMS))
                 if not items:
                     break
                 self.add_chunk(items)
@@ -201,6 +222,9 @@ cdef class Map:
 
     def __iter__(self):
         return self
+
+    def __length_hint__(self):
+        return self.fed - self.read
 
     def __next__(self):
         if FP_HAS_GIL and self.position < self.known_done and self.is_plain_sailing():
