@@ -93,7 +93,9 @@ cdef class Call(Task):
             _fn = self.fn
             with cython.critical_section(self):
                 self.fn = None
-        self.fn = self.args = self.kwargs = self.context = None
+        self.fn = self.args = None
+        if self.kwargs is not None or self.context is not None:
+            self.kwargs = self.context = None
 
     cdef object function(self):
         with cython.critical_section(self):

@@ -9,13 +9,17 @@
 # 4. `route` returns our future in place of the standard one, which is kept in step for the patch.
 
 cdef extern from "Python.h":
+    """
+    #define fp_version_of(type) (((PyTypeObject *)(type))->tp_version_tag)
+    """
+    unsigned int version_of "fp_version_of"(object type)
     PyObject *_PyType_Lookup(PyTypeObject *type, object name)
 
 cdef object StandardPool = concurrent.futures.ThreadPoolExecutor
 cdef dict standard_globals = vars(concurrent.futures.thread)
 cdef object standard_fields = frozenset(vars(concurrent.futures.Future()))
-cdef object unpatched_submit = None  # once it has been seen
-cdef object installed_class = None  # code that is imported after install() patches this one
+cdef unsigned int unpatched_version = <unsigned int>-1  # a class with none has 0
+cdef object installed_class = Submitter  # code that is imported after install() patches this one
 cdef object routing = threading.local()
 
 
@@ -31,24 +35,30 @@ cdef inline PyObject *submit_of(kind) noexcept:
 
 
 cdef inline bint is_installed_class_patched() noexcept:
-    return installed_class is not None and (
-        submit_of(installed_class) != submit_of(<object>(<PyTypeObject *>installed_class).tp_base)
-    )
+    cdef PyTypeObject *pool_class = (<PyTypeObject *>installed_class).tp_base
+    return submit_of(installed_class) != submit_of(<object>pool_class)
 
 
-cdef bint recognise_unpatched() except -1:
-    global unpatched_submit
+cdef bint find_patches() except -1:
+    global unpatched_version
+    cdef unsigned int version = version_of(installed_class)
     function = vars(StandardPool).get("submit")
-    if type(function) is not FunctionType or function.__globals__ is not standard_globals:
-        return False
-    unpatched_submit = function
-    return True
+    if (
+        is_installed_class_patched() or type(function) is not FunctionType
+        or function.__globals__ is not standard_globals
+    ):
+        return True
+    if version:
+        unpatched_version = version
+    return False
 
 
 cdef inline bint is_patched(Scheduler scheduler) except -1:
+    # A change to a class gives it, and each subclass, a new version. The installed class is a
+    # subclass of all that can be patched.
     return not scheduler.private and (
-        (submit_of(StandardPool) != <PyObject *>unpatched_submit and not recognise_unpatched())
-        or is_installed_class_patched() or scheduler.run_task is not None
+        scheduler.run_task is not None
+        or (version_of(installed_class) != unpatched_version and find_patches())
     )
 
 
