@@ -93,7 +93,7 @@ def make_server(native, **options):
     )
 
 
-@pytest.mark.parametrize("name", ["_engine", "_dispatch", "_connection", "_channel", "_tls"])
+@pytest.mark.parametrize("name", ["_engine", "_channel", "_tls"])
 def test_each_allocation_fails_in_turn(name):
     authority, lines = trustme.CA(), STREAM.splitlines()
     contexts = [ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)]

@@ -6,8 +6,9 @@ PATH=$TOP/.venv/bin:$PATH
 
 ruff check .
 ruff format --check .
-cython-lint $(find fastpool tests -name '*.pyx' -o -name '*.pxd')
+cython-lint $(find fastpool tests -name '*.pyx' -o -name '*.px[di]')
 clang-format --dry-run -Werror $(find csrc fastpool examples tests -name '*.[ch]')
+python tools/check_layers.py
 mypy fastpool setup.py tools/*.py
 export MYPYPATH=examples/kvstore:examples/adserver
 for folder in examples examples/*/; do mypy "$folder"/*.py; done

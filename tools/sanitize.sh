@@ -24,9 +24,9 @@ plant() {
 }
 
 if [ "${1:-}" = planted ]; then
-    plant address csrc/net/remote.c 's/references, -1) == 1/references, -1) == 2/' 'heap-use-after-free'
+    plant address csrc/stream/remote.c 's/references, -1) == 1/references, -1) == 2/' 'heap-use-after-free'
     plant undefined csrc/net/conn.c 's/conn->peer = \*peer;/conn->peer.flow = 1u << peer->version * 8;/' 'shift exponent'
-    plant thread csrc/net/worker.c '/lock(&worker->inbox_lock)/d' 'data race'
+    plant thread csrc/loop/loop.c '/lock(&loop->inbox_lock)/d' 'data race'
     exit
 fi
 

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "list.h"
-#include "net/block.h"
 #include "poller/poller.h"
+#include "stream/block.h"
 
 #define READ_SIZE ((size_t)256 << 10)
 

@@ -72,6 +72,8 @@ cdef object exception_for(int code, const fp_framing *framing):
         return TimeoutError("nothing was sent or received within idle_timeout")
     if code == core.FP_HANDSHAKE_TIMEOUT:
         return TimeoutError("the TLS handshake did not finish in time")
+    if code == core.FP_HANDSHAKE_CUT:
+        return ConnectionResetError("the peer left during the TLS handshake")
     if code == core.FP_STALLED:
         return TimeoutError("the peer stopped reading while the connection was closing")
     if code == core.FP_STOP_TIMEOUT:

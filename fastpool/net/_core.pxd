@@ -1,18 +1,18 @@
-# csrc/net, and the parts of csrc/os and csrc/poller that deal in sockets, as Cython sees them.
+# csrc/net/binding.h, as Cython sees it.
 
 from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport int64_t, intptr_t, uint16_t, uint32_t, uint8_t
 
 from fastpool cimport fp_call, fp_handler
-from fastpool._os cimport fp_atomic, fp_bool, fp_mutex, fp_time
+from fastpool._os cimport fp_bool, fp_time
 
 
-cdef extern from "os/socket.h" nogil:
+cdef extern from "net/binding.h" nogil:
     enum:
         FP_OK, FP_AGAIN, FP_NO_MEMORY, FP_TOO_LARGE, FP_INCOMPLETE, FP_HOLDS_DELIMITER
         FP_EXCEEDS_PREFIX, FP_WRITE_BUFFER_FULL, FP_CLOSED, FP_ABORTED, FP_IDLE_TIMEOUT
         FP_HANDSHAKE_TIMEOUT, FP_STALLED, FP_STOP_TIMEOUT, FP_NATIVE_FAILED, FP_HOST_FAILED
-        FP_MISMATCH, FP_READ, FP_WRITE
+        FP_MISMATCH, FP_HANDSHAKE_CUT, FP_READ, FP_WRITE
 
     ctypedef intptr_t fp_socket
 
@@ -36,7 +36,7 @@ cdef extern from "os/socket.h" nogil:
     void fp_socket_shutdown(fp_socket socket, bint reading_too)
 
 
-cdef extern from "net/framing.h" nogil:
+cdef extern from "net/binding.h" nogil:
     ctypedef struct fp_buffer:
         size_t start, size
 
@@ -65,97 +65,113 @@ cdef extern from "net/framing.h" nogil:
     int fp_framing_wrap(const fp_framing *framing, const char *data, size_t size, fp_buffer *out)
 
 
-cdef extern from "net/conn.h":
-    ctypedef struct fp_backend:
-        const char *name
+cdef extern from "net/binding.h":
+    ctypedef struct fp_stream:
+        pass
+
+    ctypedef struct fp_engine:
+        pass
 
     ctypedef struct fp_block:
-        char *data
+        pass
 
-    ctypedef struct fp_worker:
-        void *host
-        fp_block *block
-        size_t block_used, flushes
-        fp_buffer plaintext
+    ctypedef struct fp_pending:
+        pass
 
-    ctypedef struct fp_conn:
-        fp_worker *worker
-        void *host
-        int phase, error
-        bint established, at_eof, streaming
-        size_t in_flight
-        ptrdiff_t native_code
-        fp_peer peer
-        fp_atomic closed
+    ctypedef struct fp_host:
+        void (*enter)(void *thread) noexcept
+        void (*leave)(void *thread) noexcept
+        void (*unpin)(void *owner) noexcept
 
-    ctypedef struct fp_hooks:
-        void (*enter)(fp_worker *worker) noexcept
-        void (*leave)(fp_worker *worker) noexcept
-        void (*open)(fp_conn *conn) noexcept
-        void (*message)(fp_conn *conn, const char *data, size_t size) noexcept
-        void (*resume)(fp_conn *conn) noexcept
-        void (*decrypt)(fp_conn *conn, const char *data, size_t size) noexcept
-        void (*encrypt)(fp_conn *conn, const char *data, size_t size, fp_bool last) noexcept
-        void (*closed)(fp_conn *conn) noexcept
+    ctypedef struct fp_callbacks:
+        void (*open)(fp_stream *stream) noexcept
+        void (*message)(fp_stream *stream, const char *data, size_t size) noexcept
+        void (*resume)(fp_stream *stream) noexcept
+        void (*closed)(fp_stream *stream) noexcept
+        bint report_close
 
-    ctypedef struct fp_config:
-        fp_hooks hooks
+    ctypedef struct fp_filter:
+        unsigned (*decrypt)(fp_stream *stream, const char *data, size_t size,
+                            fp_buffer *out) noexcept
+        fp_bool (*encrypt)(fp_stream *stream, const char *data, size_t size, fp_bool last,
+                           fp_buffer *out) noexcept
+        bint speaks_first
+
+    ctypedef struct fp_protocol:
         fp_framing framing
+        const fp_filter *filter
+        fp_callbacks callbacks
+        void *context
         fp_handler native
         void *user_data
-        bint tls, report_open, report_close
-        size_t workers, buffer_size, max_connections, max_in_flight
-        size_t write_high_water, max_write_buffer
-        fp_time idle_timeout, handshake_timeout
+        bint half_open
+
+    ctypedef struct fp_limits:
+        size_t max_in_flight, write_high_water, max_write_buffer
+        fp_time idle_timeout, handshake_timeout, close_timeout
+
+    ctypedef struct fp_config:
+        fp_host host
+        fp_protocol protocol
+        fp_limits limits
+        size_t workers, buffer_size, max_connections, poller
 
     ctypedef struct fp_stats:
         int64_t connections, accepted, messages, bytes_received, bytes_sent, errors
 
-    ctypedef struct fp_engine:
-        fp_config config
-        fp_worker *workers
-        fp_mutex registry
-        fp_atomic stopping, forked
 
-
-cdef extern from "net/conn.h" nogil:
+cdef extern from "net/binding.h" nogil:
     enum:
-        FP_FLUSHING, FP_TURN_LIMIT, FP_MAX_UNCONSUMED
+        FP_MAX_UNCONSUMED, FP_FILTER_READY, FP_FILTER_CLOSED, FP_FILTER_FAILED
 
-    const fp_backend *fp_backend_at(size_t index)
     void fp_block_retain(fp_block *block)
     void fp_block_release(fp_block *block)
 
-    int fp_engine_create(const fp_config *config, const fp_backend *backend, fp_socket listener,
-                         fp_engine **engine)
-    void fp_engine_destroy(fp_engine *engine)
-    bint fp_engine_start(fp_engine *engine)
-    void fp_engine_await_threads(fp_engine *engine)
-    void fp_engine_leave(fp_engine *engine)
-    void fp_engine_stop(fp_engine *engine, fp_time deadline)
-    int fp_engine_adopt(fp_engine *engine, fp_socket socket)
-    void fp_engine_stats(fp_engine *engine, fp_stats *stats)
-    void fp_engine_disown(fp_engine *engine)
-    int fp_acceptor_run(fp_engine *engine)
+    void *fp_stream_data(const fp_stream *stream)
+    void fp_stream_set_data(fp_stream *stream, void *data)
+    const fp_protocol *fp_stream_protocol(const fp_stream *stream)
+    int fp_stream_error(const fp_stream *stream)
+    ptrdiff_t fp_stream_native_code(const fp_stream *stream)
+    void fp_stream_finish(fp_stream *stream, int error)
+    void fp_stream_break(fp_stream *stream, int error)
+    void fp_stream_resolve(fp_stream *stream, fp_pending *pending)
+    void fp_stream_end_series(fp_stream *stream)
 
-    void fp_conn_establish(fp_conn *conn)
-    int fp_conn_reply(fp_conn *conn, const char *data, size_t size)
-    void fp_conn_emit(fp_conn *conn, const char *data, size_t size)
-    bint fp_conn_lend(fp_conn *conn, const char *data, size_t size)
-    void fp_conn_finish(fp_conn *conn, int error)
-    void fp_conn_break(fp_conn *conn, int error)
-    void fp_conn_sync(fp_conn *conn)
-    bint fp_conn_has_room(const fp_conn *conn)
+    fp_block *fp_stream_block_of(const fp_stream *stream, const char *message)
+    int fp_stream_reply(fp_stream *stream, const char *data, size_t size)
+    bint fp_stream_lend(fp_stream *stream, const char *data, size_t size, void *owner)
+    void fp_stream_defer(fp_stream *stream, fp_pending *pending)
+    bint fp_stream_takes_replies(const fp_stream *stream)
+    void fp_stream_begin_series(fp_stream *stream)
+    bint fp_stream_wants_item(fp_stream *stream)
 
-    void fp_conn_retain(fp_conn *conn)
-    void fp_conn_release(fp_conn *conn)
-    int fp_conn_send(fp_conn *conn, const char *data, size_t size, bint framed)
-    void fp_conn_close(fp_conn *conn)
-    void fp_conn_abort(fp_conn *conn)
-    void fp_conn_pause(fp_conn *conn, bint paused)
-    void fp_conn_notify(fp_conn *conn)
-    size_t fp_conn_buffered(fp_conn *conn)
-    int fp_conn_drain(fp_conn *conn, fp_time deadline)
+    void fp_stream_retain(fp_stream *stream)
+    void fp_stream_release(fp_stream *stream)
+    int fp_stream_send(fp_stream *stream, const char *data, size_t size, bint framed)
+    bint fp_stream_is_closed(fp_stream *stream)
+    void fp_stream_close(fp_stream *stream)
+    void fp_stream_abort(fp_stream *stream)
+    void fp_stream_pause(fp_stream *stream, bint paused)
+    void fp_stream_notify(fp_stream *stream)
+    size_t fp_stream_buffered(fp_stream *stream)
+    int fp_stream_drain(fp_stream *stream, fp_time deadline)
+    const fp_peer *fp_stream_peer(const fp_stream *stream)
 
     ptrdiff_t fp_echo(fp_call *call, const char *data, size_t size) noexcept
     ptrdiff_t fp_discard(fp_call *call, const char *data, size_t size) noexcept
+
+    const char *fp_poller_name(size_t index)
+    int fp_engine_create(const fp_config *config, fp_socket listener, fp_engine **engine)
+    void fp_engine_destroy(fp_engine *engine)
+    bint fp_engine_start(fp_engine *engine)
+    void fp_engine_await_threads(fp_engine *engine)
+    int fp_engine_adopt(fp_engine *engine, fp_socket socket)
+    int fp_engine_accept(fp_engine *engine)
+    void fp_engine_leave(fp_engine *engine)
+    void fp_engine_stop(fp_engine *engine, fp_time deadline)
+    bint fp_engine_is_stopping(fp_engine *engine)
+    void fp_engine_stats(fp_engine *engine, fp_stats *stats)
+    void fp_engine_hold(fp_engine *engine)
+    void fp_engine_let_go(fp_engine *engine)
+    void fp_engine_disown(fp_engine *engine)
+    bint fp_engine_is_disowned(fp_engine *engine)

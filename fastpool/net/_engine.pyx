@@ -1,33 +1,54 @@
 """The C engine as a Python object, and the bodies of its threads."""
 
+cimport cython
+from cpython.buffer cimport PyBuffer_FillInfo, PyBuffer_Release, PyObject_CheckBuffer
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize, PyBytes_GET_SIZE
 from cpython.exc cimport PyErr_CheckSignals
+from cpython.iterator cimport PyIter_Check
+from cpython.memoryview cimport PyMemoryView_FromObject
 from cpython.pythread cimport PyThread_get_thread_ident
+from cpython.ref cimport Py_DECREF, Py_INCREF
 from libc.string cimport memset
 
 from fastpool cimport fp_handler
 from fastpool._native cimport Native, wrap_handler
-from fastpool._os cimport FP_NEVER, fp_load, fp_lock, fp_time, fp_unlock
+from fastpool._os cimport FP_NEVER, fp_bool, fp_now, fp_time
 from fastpool._wait cimport ThisThread, deadline_after, duration, this_thread
 from fastpool.net cimport _core as core
-from fastpool.net._convert cimport check, exception_for, load_framing
-from fastpool.net._core cimport fp_backend, fp_config, fp_engine, fp_socket, fp_stats, fp_worker
-from fastpool.net._dispatch cimport Dispatcher, Host, install_hooks
+from fastpool.net._convert cimport address_of, check, exception_for, load_framing, view_bytes
+from fastpool.net._core cimport (
+    fp_block, fp_buffer, fp_config, fp_engine, fp_framing, fp_socket, fp_stats, fp_stream,
+)
+from fastpool.net._tls cimport Tls
 
-from fastpool._errors import logger
+from fastpool._errors import NativeError, log_failure, logger
 from fastpool._signatures import HANDLER
+
+include "_connection.pxi"
+include "_replies.pxi"
+include "_callbacks.pxi"
 
 
 cdef extern from *:
     """
-    /* The hooks attach and detach the thread state that is saved here. */
-    static int fp_run_detached(fp_worker *worker, fp_time until) {
-        *(PyThreadState **)worker->host = PyEval_SaveThread();
-        int done = fp_worker_run(worker, until);
-        PyEval_RestoreThread(*(PyThreadState **)worker->host);
-        return done;
+    /* These run without the GIL, so they are not Cython. `thread` is where its state is saved. */
+    static void fp_attach(void *thread) { PyEval_RestoreThread(*(PyThreadState **)thread); }
+
+    static void fp_detach(void *thread) { *(PyThreadState **)thread = PyEval_SaveThread(); }
+
+    static void fp_unpin(void *owner) { Py_DECREF((PyObject *)owner); }
+
+    static int fp_work_detached(fp_engine *engine, size_t worker, fp_time until) {
+        PyThreadState *state = PyEval_SaveThread();
+        int status = fp_engine_work(engine, worker, &state, until);
+        PyEval_RestoreThread(state);
+        return status;
     }
     """
-    bint fp_run_detached(fp_worker *worker, fp_time until)
+    void fp_attach(void *thread) noexcept
+    void fp_detach(void *thread) noexcept
+    void fp_unpin(void *owner) noexcept
+    int fp_work_detached(fp_engine *engine, size_t worker, fp_time until)
 
 echo = wrap_handler(<void *>core.fp_echo)
 discard = wrap_handler(<void *>core.fp_discard)
@@ -36,8 +57,8 @@ discard = wrap_handler(<void *>core.fp_discard)
 def pollers():
     """This platform's, best first."""
     names = []
-    while core.fp_backend_at(len(names)) != NULL:
-        names.append(core.fp_backend_at(len(names)).name.decode())
+    while core.fp_poller_name(len(names)) != NULL:
+        names.append(core.fp_poller_name(len(names)).decode())
     return names
 
 
@@ -45,7 +66,34 @@ def on_socket_worker():
     return this_thread().serves_sockets
 
 
-cdef class Engine:
+cdef int load_protocol(core.fp_protocol *protocol, Service service, settings) except -1:
+    service.handler = settings.handler
+    service.on_connect = settings.on_connect
+    service.on_close = settings.on_close
+    service.on_error = settings.on_error
+    service.ssl = settings.ssl
+    service.zero_copy = settings.zero_copy
+    load_framing(&service.framing, settings.framing)
+    protocol.framing = service.framing
+    install_callbacks(protocol, service)
+    if type(settings.handler) is Native:
+        (<Native>settings.handler).expect(HANDLER)
+        protocol.native = <fp_handler>(<Native>settings.handler).function
+        protocol.user_data = (<Native>settings.handler).user_data
+    return 0
+
+
+cdef int load_limits(core.fp_limits *limits, settings) except -1:
+    limits.max_in_flight = settings.max_in_flight
+    limits.write_high_water = settings.write_high_water
+    limits.max_write_buffer = settings.max_write_buffer
+    limits.idle_timeout = duration(settings.idle_timeout)
+    limits.handshake_timeout = duration(settings.handshake_timeout)
+    limits.close_timeout = duration(5.0)
+    return 0
+
+
+cdef class Engine(Service):
     """Also a member of ``fastpool._lifecycle.servers``."""
 
     cdef fp_engine *engine
@@ -60,27 +108,16 @@ cdef class Engine:
         """Owns ``listener`` once it succeeds. That is -1 for an engine that will adopt a socket."""
         cdef fp_config config
         memset(&config, 0, sizeof(config))
-        install_hooks(&config.hooks)
-        load_framing(&config.framing, settings.framing)
-        if type(settings.handler) is Native:
-            (<Native>settings.handler).expect(HANDLER)
-            config.native = <fp_handler>(<Native>settings.handler).function
-            config.user_data = (<Native>settings.handler).user_data
-        config.tls = settings.ssl is not None
-        config.report_open = settings.on_connect is not None
-        config.report_close = settings.on_close is not None
+        config.host.enter, config.host.leave, config.host.unpin = fp_attach, fp_detach, fp_unpin
+        load_protocol(&config.protocol, self, settings)
+        load_limits(&config.limits, settings)
         config.workers = settings.workers
         config.buffer_size = settings.buffer_size
         config.max_connections = settings.max_connections or <size_t>-1
-        config.max_in_flight = settings.max_in_flight
-        config.write_high_water = settings.write_high_water
-        config.max_write_buffer = settings.max_write_buffer
-        config.idle_timeout = duration(settings.idle_timeout)
-        config.handshake_timeout = duration(settings.handshake_timeout)
-        cdef const fp_backend *backend = core.fp_backend_at(pollers().index(poller))
+        config.poller = pollers().index(poller)
         self.settings = settings
         self.poller = poller
-        check(core.fp_engine_create(&config, backend, listener, &self.engine), NULL)
+        check(core.fp_engine_create(&config, listener, &self.engine), NULL)
 
     def __dealloc__(self):
         if self.engine != NULL:
@@ -88,11 +125,11 @@ cdef class Engine:
 
     @property
     def stopping(self):
-        return fp_load(&self.engine.stopping) != 0
+        return core.fp_engine_is_stopping(self.engine)
 
     @property
     def forked(self):
-        return fp_load(&self.engine.forked) != 0
+        return core.fp_engine_is_disowned(self.engine)
 
     def begin(self):
         """Sets ``started``. If that is true, every ``run_`` method must now get its thread."""
@@ -124,7 +161,7 @@ cdef class Engine:
         try:
             while error:
                 with nogil:
-                    error = core.fp_acceptor_run(self.engine)
+                    error = core.fp_engine_accept(self.engine)
                 if error:
                     logger.error(
                         "cannot accept connections, and will keep trying: %r",
@@ -149,14 +186,14 @@ cdef class Engine:
 
     def hold(self):
         with nogil:
-            fp_lock(&self.engine.registry)
+            core.fp_engine_hold(self.engine)
         self.holder = PyThread_get_thread_ident()
 
     def let_go(self):
         cdef fp_time deadline = self.stop_when_let_go
         if self.holder == <unsigned long>PyThread_get_thread_ident():
             self.holder = self.stop_when_let_go = 0
-            fp_unlock(&self.engine.registry)
+            core.fp_engine_let_go(self.engine)
             if deadline:
                 with nogil:
                     core.fp_engine_stop(self.engine, deadline)
@@ -167,26 +204,10 @@ cdef class Engine:
 
 
 cdef int serve(Engine self, size_t index, sock) except -1:
-    cdef Dispatcher dispatcher = Dispatcher.__new__(Dispatcher)
-    settings = self.settings
-    dispatcher.engine = self
-    dispatcher.framing = &self.engine.config.framing
-    dispatcher.handler = settings.handler
-    dispatcher.on_connect = settings.on_connect
-    dispatcher.on_close = settings.on_close
-    dispatcher.on_error = settings.on_error
-    dispatcher.ssl = settings.ssl
-    dispatcher.zero_copy = settings.zero_copy
-    dispatcher.lent = []
-
     cdef ThisThread thread = this_thread()
     cdef bint nested = thread.serves_sockets
-    cdef fp_worker *worker = &self.engine.workers[index]
     cdef fp_socket adopted
     cdef int status
-    cdef Host host
-    host.dispatcher = <void *>dispatcher
-    worker.host = &host
     if sock is not None:
         self.begin()
         if not self.started:
@@ -198,12 +219,12 @@ cdef int serve(Engine self, size_t index, sock) except -1:
                 status = core.fp_engine_adopt(self.engine, adopted)
             check(status, NULL)
         thread.serves_sockets = True
-        while not fp_run_detached(worker, thread.wake_by(FP_NEVER)):
+        while fp_work_detached(self.engine, index, thread.wake_by(FP_NEVER)):
             try:
                 PyErr_CheckSignals()
             except BaseException:
                 self.stop(0)
-                fp_run_detached(worker, FP_NEVER)
+                fp_work_detached(self.engine, index, FP_NEVER)
                 raise
     finally:
         thread.serves_sockets = nested

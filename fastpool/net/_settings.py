@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 from fastpool import _checks
 from fastpool._native import Native
 from fastpool.net import _engine, _tls
-from fastpool.net._connection import Connection
+from fastpool.net._engine import Connection
 from fastpool.net._framing import Framing
 
 if TYPE_CHECKING:

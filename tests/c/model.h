@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-#include "net/framing.h"
+#include "stream/framing.h"
 
 static int model_delimited(const fp_framing *framing, const char *data, size_t size,
                            fp_frame *frame) {

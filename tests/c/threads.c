@@ -5,7 +5,9 @@
 #include <pthread.h>
 
 #include "check.h"
-#include "net/conn.h"
+#include "net/binding.h"
+#include "os/spin.h"
+#include "os/sync.h"
 
 enum { THREADS = 6, WORKERS = 3, ROUNDS = 300, SLOTS = 8, RECORD = 8 };
 
@@ -87,50 +89,49 @@ static struct {
     fp_engine *engine;
     struct sockaddr_in address;
     fp_mutex lock;
-    fp_conn *slots[SLOTS];
+    fp_stream *slots[SLOTS];
     fp_atomic opened, closed, next_worker, seeds, echoes, injections, stop;
 } server;
 
-static void no_host(fp_worker *worker) { (void)worker; }
+static void on_resume(fp_stream *conn) { CHECK(fp_stream_data(conn)); }
 
-static void on_resume(fp_conn *conn) { CHECK(conn->established); }
-
-static void on_open(fp_conn *conn) {
+static void on_open(fp_stream *conn) {
     int slot = fp_add(&server.opened, 1) % SLOTS;
-    fp_conn_retain(conn);
+    fp_stream_set_data(conn, &server);
+    fp_stream_retain(conn);
     fp_lock(&server.lock);
-    fp_conn *old = server.slots[slot];
+    fp_stream *old = server.slots[slot];
     server.slots[slot] = conn;
     fp_unlock(&server.lock);
     if (old)
-        fp_conn_release(old);
+        fp_stream_release(old);
 }
 
-static void on_closed(fp_conn *conn) { fp_add(&server.closed, conn->established); }
+static void on_closed(fp_stream *conn) { fp_add(&server.closed, fp_stream_data(conn) != NULL); }
 
 static void *work(void *unused) {
-    CHECK(fp_worker_run(&server.engine->workers[fp_add(&server.next_worker, 1)], FP_NEVER));
+    CHECK(!fp_engine_work(server.engine, (size_t)fp_add(&server.next_worker, 1), NULL, FP_NEVER));
     fp_engine_leave(server.engine);
     return unused;
 }
 
 static void *accept_all(void *unused) {
-    CHECK(!fp_acceptor_run(server.engine));
+    CHECK(!fp_engine_accept(server.engine));
     fp_engine_leave(server.engine);
     return unused;
 }
 
-static void meddle_with(fp_conn *conn, int dice) {
+static void meddle_with(fp_stream *conn, int dice) {
     if (dice == 0) {
-        fp_conn_close(conn);
+        fp_stream_close(conn);
     } else if (dice == 1) {
-        fp_conn_abort(conn);
+        fp_stream_abort(conn);
     } else if (dice < 20) {
-        fp_conn_pause(conn, true);
-        fp_conn_notify(conn);
-        fp_conn_pause(conn, false);
-    } else if (!fp_conn_send(conn, "injected", RECORD, true) && fp_conn_buffered(conn)) {
-        fp_conn_drain(conn, fp_now() + FP_MILLISECOND);
+        fp_stream_pause(conn, true);
+        fp_stream_notify(conn);
+        fp_stream_pause(conn, false);
+    } else if (!fp_stream_send(conn, "injected", RECORD, true) && fp_stream_buffered(conn)) {
+        fp_stream_drain(conn, fp_now() + FP_MILLISECOND);
     }
 }
 
@@ -139,13 +140,13 @@ static void *meddle(void *unused) {
     while (!fp_load(&server.stop)) {
         fp_stats stats;
         fp_lock(&server.lock);
-        fp_conn *conn = server.slots[rand_r(&seed) % SLOTS];
+        fp_stream *conn = server.slots[rand_r(&seed) % SLOTS];
         if (conn)
-            fp_conn_retain(conn);
+            fp_stream_retain(conn);
         fp_unlock(&server.lock);
         if (conn) {
             meddle_with(conn, rand_r(&seed) % 100);
-            fp_conn_release(conn);
+            fp_stream_release(conn);
         }
         fp_engine_stats(server.engine, &stats);
         CHECK(stats.connections >= 0);
@@ -181,22 +182,21 @@ static void *visit(void *unused) {
     return unused;
 }
 
-static void test_workers(const fp_backend *backend) {
+static void test_workers(size_t poller) {
     pthread_t workers[WORKERS], acceptor, meddlers[3], clients[THREADS];
-    fp_config config = {
-        .hooks = {no_host, no_host, on_open, NULL, on_resume, NULL, NULL, on_closed},
-        .framing = {.kind = FP_FIXED, .width = RECORD},
-        .native = fp_echo,
-        .report_open = true,
-        .report_close = true,
-        .workers = WORKERS,
-        .buffer_size = 5,
-        .max_connections = THREADS - 1,
-        .max_in_flight = 1,
-        .write_high_water = 64,
-        .max_write_buffer = 4096,
-        .idle_timeout = 30 * FP_SECOND,
-        .handshake_timeout = FP_NEVER};
+    fp_config config = {.protocol = {.framing = {.kind = FP_FIXED, .width = RECORD},
+                                     .callbacks = {on_open, NULL, on_resume, on_closed, true},
+                                     .native = fp_echo},
+                        .limits = {.max_in_flight = 1,
+                                   .write_high_water = 64,
+                                   .max_write_buffer = 4096,
+                                   .idle_timeout = 30 * FP_SECOND,
+                                   .handshake_timeout = FP_NEVER,
+                                   .close_timeout = 5 * FP_SECOND},
+                        .workers = WORKERS,
+                        .buffer_size = 5,
+                        .max_connections = THREADS - 1,
+                        .poller = poller};
     socklen_t length = sizeof server.address;
     int listener = socket(AF_INET, SOCK_STREAM, 0);
     memset(&server, 0, sizeof server);
@@ -206,8 +206,7 @@ static void test_workers(const fp_backend *backend) {
     CHECK(!bind(listener, (struct sockaddr *)&server.address, length) && !listen(listener, 128));
     CHECK(!getsockname(listener, (struct sockaddr *)&server.address, &length) &&
           !fp_socket_prepare(listener));
-    CHECK(!fp_engine_create(&config, backend, listener, &server.engine) &&
-          fp_engine_start(server.engine));
+    CHECK(!fp_engine_create(&config, listener, &server.engine) && fp_engine_start(server.engine));
 
     run_all(work, NULL, workers, WORKERS);
     run_all(accept_all, NULL, &acceptor, 1);
@@ -223,7 +222,7 @@ static void test_workers(const fp_backend *backend) {
     CHECK(fp_load(&server.opened) == fp_load(&server.closed));
     CHECK(fp_load(&server.echoes) > ROUNDS && fp_load(&server.injections) > 0);
     for (int i = 0; i < SLOTS; i++)
-        fp_conn_release(server.slots[i]);
+        fp_stream_release(server.slots[i]);
     fp_engine_destroy(server.engine);
 }
 
@@ -231,8 +230,8 @@ int main(void) {
     size_t count = 0;
     alarm(300);
     test_parking();
-    for (; fp_backend_at(count); count++)
-        test_workers(fp_backend_at(count));
+    for (; fp_poller_name(count); count++)
+        test_workers(count);
     printf("%zu passed, 0 failed\n", count + 1);
     return 0;
 }

@@ -1,6 +1,6 @@
 /* A byte queue. All zeros is empty and owns nothing. */
-#ifndef FP_NET_BUFFER_H
-#define FP_NET_BUFFER_H
+#ifndef FP_STREAM_BUFFER_H
+#define FP_STREAM_BUFFER_H
 
 #include <string.h>
 

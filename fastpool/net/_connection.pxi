@@ -1,28 +1,39 @@
-"""The user's handle on a connection."""
-
-cimport cython
-from cpython.buffer cimport PyBuffer_Release
-from cpython.exc cimport PyErr_CheckSignals
-
-from fastpool._os cimport fp_load, fp_now, fp_time
-from fastpool._wait cimport ThisThread, deadline_after, this_thread
-from fastpool.net cimport _core as core
-from fastpool.net._convert cimport address_of, check, view_bytes
+# Part of _engine.pyx: the user's handle on a connection.
 
 import sys
+
+
+cdef class Service:
+    """A server's Python side: the context of its streams' protocol."""
+
+    cdef fp_framing framing
+    cdef object handler, on_connect, on_close, on_error, ssl
+    cdef bint zero_copy
 
 
 @cython.final
 cdef class Connection:
     """One client of a server. Any thread may use it, and it is hashed by identity."""
 
+    cdef fp_stream *stream
+    cdef Service service  # keeps alive all that `stream` points to
+    cdef object user_state
+    cdef Tls tls
+    cdef object __weakref__
+
+    # For its callbacks alone.
+    cdef object error  # what one of them failed with
+    cdef object iterator  # being drawn from
+    cdef set unresolved  # one Promise for each future in flight
+    cdef list resolved  # those that are done; any thread appends
+
     def __cinit__(self, token):
         if token is not Connection:
             raise TypeError("connections are made by a server")
 
     def __dealloc__(self):
-        if self.conn != NULL:
-            core.fp_conn_release(self.conn)
+        if self.stream != NULL:
+            core.fp_stream_release(self.stream)
 
     def __repr__(self):
         return f"<Connection peer={self.peer!r}{' closed' if self.closed else ''}>"
@@ -30,11 +41,11 @@ cdef class Connection:
     cdef bint post(self, data, bint framed) except -1:
         cdef Py_buffer view
         view_bytes(data, &view, "a message")
-        cdef int status = core.fp_conn_send(self.conn, <const char *>view.buf, view.len, framed)
+        cdef int status = core.fp_stream_send(self.stream, <const char *>view.buf, view.len, framed)
         PyBuffer_Release(&view)
         if status == core.FP_CLOSED or status == core.FP_WRITE_BUFFER_FULL:
             return False
-        check(status, self.framing)
+        check(status, &self.service.framing)
         return True
 
     def send(self, message):
@@ -60,9 +71,9 @@ cdef class Connection:
         while True:
             until = thread.wake_by(deadline)
             with nogil:
-                status = core.fp_conn_drain(self.conn, until)
+                status = core.fp_stream_drain(self.stream, until)
             if status != core.FP_AGAIN:
-                check(status, self.framing)
+                check(status, &self.service.framing)
                 return
             PyErr_CheckSignals()
             if fp_now() >= deadline or sys.is_finalizing():
@@ -70,34 +81,34 @@ cdef class Connection:
 
     def close(self):
         """Closes after the reply in progress, once all output is sent. Never blocks."""
-        core.fp_conn_close(self.conn)
+        core.fp_stream_close(self.stream)
 
     def abort(self):
         """Resets the connection, and drops unsent output."""
-        core.fp_conn_abort(self.conn)
+        core.fp_stream_abort(self.stream)
 
     def pause_reading(self):
         """Holds back further messages until ``resume_reading``."""
-        core.fp_conn_pause(self.conn, True)
+        core.fp_stream_pause(self.stream, True)
 
     def resume_reading(self):
         """Undoes ``pause_reading``."""
-        core.fp_conn_pause(self.conn, False)
+        core.fp_stream_pause(self.stream, False)
 
     @property
     def peer(self):
         """The client's address as the socket module gives it, or "" on a Unix socket."""
-        return address_of(&self.conn.peer)
+        return address_of(core.fp_stream_peer(self.stream))
 
     @property
     def closed(self):
         """Whether ``send`` would return False."""
-        return fp_load(&self.conn.closed) != 0
+        return core.fp_stream_is_closed(self.stream)
 
     @property
     def buffered(self):
         """Bytes that the kernel has not taken yet."""
-        return core.fp_conn_buffered(self.conn)
+        return core.fp_stream_buffered(self.stream)
 
     @property
     def ssl_object(self):

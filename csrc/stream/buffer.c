@@ -1,4 +1,4 @@
-#include "net/buffer.h"
+#include "stream/buffer.h"
 
 #include <stdint.h>
 

@@ -1,10 +1,10 @@
 /* Cutting a byte stream into messages, and the reverse. It knows no sockets. */
-#ifndef FP_NET_FRAMING_H
-#define FP_NET_FRAMING_H
+#ifndef FP_STREAM_FRAMING_H
+#define FP_STREAM_FRAMING_H
 
 #include <stdbool.h>
 
-#include "net/buffer.h"
+#include "stream/buffer.h"
 
 enum fp_framing_kind { FP_RAW, FP_LINES, FP_DELIMITED, FP_PREFIXED, FP_FIXED, FP_FIXED_BATCH };
 

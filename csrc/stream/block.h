@@ -1,7 +1,7 @@
-/* A worker's receive buffer. Views of it hold references, and the worker writes to it only as sole
+/* A receive buffer. Views of it hold references, and its workspace writes to it only as sole
  * owner. It starts on a page boundary, where some processors copy half as fast again. */
-#ifndef FP_NET_BLOCK_H
-#define FP_NET_BLOCK_H
+#ifndef FP_STREAM_BLOCK_H
+#define FP_STREAM_BLOCK_H
 
 #include "os/atomic.h"
 #include "os/memory.h"

@@ -1,4 +1,4 @@
-#include "net/framing.h"
+#include "stream/framing.h"
 
 #include <stdint.h>
 

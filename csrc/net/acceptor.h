@@ -1,0 +1,29 @@
+/* The listener. It has a loop and a thread of its own, which runs no callback of the host's, so
+ * that no handler, however stuck, can keep a server from accepting, from closing its port, or from
+ * meeting its deadline. */
+#ifndef FP_NET_ACCEPTOR_H
+#define FP_NET_ACCEPTOR_H
+
+#include "net/worker.h"
+
+typedef struct {
+    fp_shared *shared;
+    fp_worker *workers;
+    fp_loop loop;
+    fp_handle listener; /* its socket is closed under the registry lock */
+    fp_timer retry;
+    size_t next_worker;
+    int error; /* why accepting failed, until that is reported */
+    fp_time next_report;
+} fp_acceptor;
+
+/* `acceptor` starts as zeros. On success it owns `listener`. */
+int fp_acceptor_open(fp_acceptor *acceptor, fp_shared *shared, fp_worker *workers,
+                     const fp_backend *backend, fp_socket listener);
+/* Safe to repeat. */
+void fp_acceptor_close(fp_acceptor *acceptor);
+/* See fp_engine_accept. */
+int fp_acceptor_run(fp_acceptor *acceptor);
+void fp_acceptor_disown(fp_acceptor *acceptor);
+
+#endif

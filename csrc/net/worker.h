@@ -1,0 +1,42 @@
+/* A loop, the connections on it, and the batch that serves them. */
+#ifndef FP_NET_WORKER_H
+#define FP_NET_WORKER_H
+
+#include "net/batch.h"
+#include "net/shared.h"
+
+typedef struct {
+    fp_shared *shared;
+
+    /* The worker's thread alone. */
+    fp_loop loop;
+    fp_batch batch;
+    fp_handle stop_request;
+    fp_timer stop_timer;
+    bool stopping;
+
+    fp_link members; /* under the registry lock */
+    fp_atomic load;
+    fp_atomic64 accepted, ended, errors;
+} fp_worker;
+
+/* `worker` starts as zeros. Closing is safe to repeat, and after a failure to open. */
+int fp_worker_open(fp_worker *worker, fp_shared *shared, const fp_backend *backend);
+void fp_worker_close(fp_worker *worker);
+/* See fp_engine_work. */
+int fp_worker_run(fp_worker *worker, void *thread, fp_time until);
+
+/* For other threads, which hold the registry lock. */
+
+/* Takes a prepared socket, or closes it. */
+int fp_worker_admit(fp_worker *worker, fp_socket socket, const fp_peer *peer);
+/* It gets no more connections, and finishes by the shared deadline. Repeat it if that moves. */
+void fp_worker_stop(fp_worker *worker);
+/* Cuts off the connections of a worker that is stuck in a callback. */
+void fp_worker_cut_off(fp_worker *worker);
+void fp_worker_disown(fp_worker *worker);
+
+/* Any thread. */
+void fp_worker_add_stats(fp_worker *worker, fp_stats *stats);
+
+#endif

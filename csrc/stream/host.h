@@ -1,0 +1,134 @@
+/* A stream as its host sees it. The host is Python, or a C test: it supplies the callbacks, and
+ * answers them through these calls. */
+#ifndef FP_STREAM_HOST_H
+#define FP_STREAM_HOST_H
+
+#include "fastpool.h"
+#include "list.h"
+#include "os/clock.h"
+#include "stream/block.h"
+#include "stream/framing.h"
+
+/* How much a native handler without framing may leave unconsumed. */
+#define FP_MAX_UNCONSUMED ((size_t)16 << 20)
+
+typedef struct fp_stream fp_stream;
+
+/* How a thread gets into the host and out again: for Python, the GIL. Each may be NULL. */
+typedef struct {
+    void (*enter)(void *thread);
+    void (*leave)(void *thread);
+    /* Lets go of the owner given to fp_stream_lend. Called inside the host. */
+    void (*unpin)(void *owner);
+} fp_host;
+
+/* These and the filter's are called inside the host, one at a time, and under no lock. */
+typedef struct {
+    /* The stream is ready for messages. May be NULL. */
+    void (*open)(fp_stream *stream);
+    /* Only without a native handler. */
+    void (*message)(fp_stream *stream, const char *data, size_t size);
+    /* After fp_stream_notify, and during a series while there is room for output. */
+    void (*resume)(fp_stream *stream);
+    /* Once, last. Only with `report_close`, the host's data, or a failure of a native handler. */
+    void (*closed)(fp_stream *stream);
+    bool report_close;
+} fp_callbacks;
+
+/* What a filter knows after `decrypt`. */
+enum {
+    FP_FILTER_READY = 1,  /* the handshake is done */
+    FP_FILTER_CLOSED = 2, /* the peer will send no more */
+    FP_FILTER_FAILED = 4  /* the host holds the reason */
+};
+
+/* TLS. Both calls append to `out`. */
+typedef struct {
+    unsigned (*decrypt)(fp_stream *stream, const char *data, size_t size, fp_buffer *out);
+    /* Also gives what the filter has to say for itself. Returns false if it failed. */
+    bool (*encrypt)(fp_stream *stream, const char *data, size_t size, bool last, fp_buffer *out);
+    bool speaks_first;
+} fp_filter;
+
+/* What a stream's bytes mean. Streams may share one, and it outlives them. */
+typedef struct {
+    fp_framing framing;
+    const fp_filter *filter; /* or NULL */
+    fp_callbacks callbacks;
+    void *context;     /* the host's, for those callbacks */
+    fp_handler native; /* or NULL */
+    void *user_data;
+    bool half_open; /* the end of the input leaves the output open */
+} fp_protocol;
+
+/* Durations may be FP_NEVER. It outlives its streams. */
+typedef struct {
+    size_t max_in_flight, write_high_water, max_write_buffer;
+    fp_time idle_timeout, handshake_timeout, close_timeout;
+} fp_limits;
+
+/* A reply that the host will give later. The host owns the memory. */
+typedef struct {
+    fp_link link;
+} fp_pending;
+
+/* In any callback. */
+
+void *fp_stream_data(const fp_stream *stream);
+void fp_stream_set_data(fp_stream *stream, void *data);
+const fp_protocol *fp_stream_protocol(const fp_stream *stream);
+/* The first thing that went wrong, or 0. */
+int fp_stream_error(const fp_stream *stream);
+/* What the native handler returned, if that error is FP_NATIVE_FAILED. */
+ptrdiff_t fp_stream_native_code(const fp_stream *stream);
+/* Closes after the replies in progress. `error` may be 0. */
+void fp_stream_finish(fp_stream *stream, int error);
+/* Ends in this turn with a reset, and drops what is unsent. */
+void fp_stream_break(fp_stream *stream, int error);
+/* The host has given this pending reply, or given it up. */
+void fp_stream_resolve(fp_stream *stream, fp_pending *pending);
+void fp_stream_end_series(fp_stream *stream);
+
+/* In any callback but `closed`. */
+
+/* Later messages and replies use this protocol, bytes already received included. Its filter must
+ * be the same. */
+void fp_stream_switch(fp_stream *stream, const fp_protocol *protocol);
+/* The block that holds this message, or NULL if it was put together or decrypted elsewhere. */
+fp_block *fp_stream_block_of(const fp_stream *stream, const char *message);
+/* Copies and frames a reply. A failure is the caller's to act on. */
+int fp_stream_reply(fp_stream *stream, const char *data, size_t size);
+/* Tries to reply without a copy. If it returns true, it has taken over `owner`, which keeps `data`
+ * unchanged until it is unpinned. */
+bool fp_stream_lend(fp_stream *stream, const char *data, size_t size, void *owner);
+/* Counts against max_in_flight, and keeps the stream open, until it is resolved. */
+void fp_stream_defer(fp_stream *stream, fp_pending *pending);
+/* Whether a pending reply may be given now. */
+bool fp_stream_takes_replies(const fp_stream *stream);
+/* A series is a reply of many items. No message is handled until it ends. */
+void fp_stream_begin_series(fp_stream *stream);
+/* Ask before each item. Once it says no, wait for `resume`. */
+bool fp_stream_wants_item(fp_stream *stream);
+
+/* For any thread that holds a reference. */
+
+void fp_stream_retain(fp_stream *stream);
+void fp_stream_release(fp_stream *stream);
+/* Copies. Returns FP_CLOSED, FP_WRITE_BUFFER_FULL (and aborts), or a framing error. */
+int fp_stream_send(fp_stream *stream, const char *data, size_t size, bool framed);
+/* Whether sends are refused. */
+bool fp_stream_is_closed(fp_stream *stream);
+void fp_stream_close(fp_stream *stream);
+void fp_stream_abort(fp_stream *stream);
+void fp_stream_pause(fp_stream *stream, bool paused);
+/* Asks for a call of `resume`. */
+void fp_stream_notify(fp_stream *stream);
+size_t fp_stream_buffered(fp_stream *stream);
+/* Blocks until every byte has gone. FP_AGAIN at the deadline, FP_CLOSED if they never will. */
+int fp_stream_drain(fp_stream *stream, fp_time deadline);
+
+/* Built-in handlers. */
+ptrdiff_t fp_echo(fp_call *call, const char *data, size_t size);
+ptrdiff_t fp_discard(fp_call *call, const char *data, size_t size);
+
+#endif

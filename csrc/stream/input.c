@@ -1,0 +1,182 @@
+/* Received bytes become messages. */
+#include "stream/parts.h"
+
+bool fp_stream_wants_input(const fp_stream *stream) {
+    int state = stream->in.state;
+    if (state == FP_IN_WAITING)
+        return fp_takes_messages(stream);
+    return state == FP_IN_HANDSHAKE || (state == FP_IN_DISCARDING && !fp_stream_has_ended(stream));
+}
+
+fp_block *fp_stream_block_of(const fp_stream *stream, const char *message) {
+    const fp_workspace *space = stream->turn->space;
+    return (uintptr_t)message - (uintptr_t)space->block->data < space->block_used ? space->block
+                                                                                  : NULL;
+}
+
+/* The peer has sent something that we cannot take. */
+static void refuse(fp_stream *stream, int error) {
+    if (stream->protocol->half_open)
+        fp_stop_input(stream, error);
+    else
+        fp_stream_finish(stream, error);
+}
+
+/* The peer will send no more, and all its whole messages have been handled. */
+static void end_input(fp_stream *stream) {
+    int error = !stream->in.opened          ? FP_HANDSHAKE_CUT
+                : fp_inside_message(stream) ? FP_INCOMPLETE
+                                            : FP_OK;
+    if (stream->protocol->half_open)
+        fp_stop_input(stream, error);
+    else
+        fp_wind_up(stream, error);
+    if (stream->in.state == FP_IN_DISCARDING)
+        fp_move_input(stream, FP_IN_ENDED);
+}
+
+void fp_stream_feed(fp_stream *stream, size_t size) {
+    fp_turn *turn = stream->turn;
+    FP_INVARIANT(fp_awaits_input(stream) || stream->in.state == FP_IN_DISCARDING);
+    FP_INVARIANT(!turn->fed_size && turn->space->block_used + size <= turn->space->block_size);
+    if (stream->in.state == FP_IN_DISCARDING) {
+        stream->clock.discarded_at = FP_NEVER; /* until the turn ends, and says the time */
+        if (!size)
+            fp_move_input(stream, FP_IN_ENDED);
+    } else if (!size) {
+        end_input(stream);
+    } else {
+        turn->fed = turn->space->block->data + turn->space->block_used;
+        turn->fed_size = size;
+        turn->space->block_used += size;
+        stream->in.stop_budget -= size < stream->in.stop_budget ? size : stream->in.stop_budget;
+        stream->clock.progress |= stream->in.opened; /* a handshake has one time for all of it */
+    }
+}
+
+static void establish(fp_stream *stream) {
+    fp_move_input(stream, FP_IN_WAITING);
+    stream->in.opened = stream->clock.progress = true;
+    if (stream->protocol->callbacks.open)
+        fp_enter_host(stream)->callbacks.open(stream);
+}
+
+void fp_open_input(fp_stream *stream) {
+    stream->clock.progress = true;
+    if (stream->protocol->filter)
+        fp_move_input(stream, FP_IN_HANDSHAKE);
+    else
+        establish(stream);
+}
+
+unsigned fp_decrypt_input(fp_stream *stream) {
+    fp_turn *turn = stream->turn;
+    fp_buffer *plaintext = &turn->space->plaintext;
+    if (stream->in.state >= FP_IN_DISCARDING)
+        return 0;
+    plaintext->size = 0;
+    unsigned flags =
+        fp_enter_host(stream)->filter->decrypt(stream, turn->fed, turn->fed_size, plaintext);
+    turn->fed = fp_buffer_data(plaintext);
+    turn->fed_size = plaintext->size;
+    if (flags & FP_FILTER_FAILED)
+        refuse(stream, FP_HOST_FAILED);
+    if (flags & FP_FILTER_READY && stream->in.state == FP_IN_HANDSHAKE)
+        establish(stream);
+    fp_sync(stream);
+    return flags;
+}
+
+/* Returns how many bytes the handler took. */
+static size_t deliver(fp_stream *stream, const fp_frame *frame) {
+    const fp_protocol *protocol = stream->protocol;
+    fp_workspace *space = stream->turn->space;
+    size_t taken = frame->consumed;
+    if (protocol->native) {
+        ptrdiff_t result = fp_call_native(stream, space, frame->data, frame->size);
+        bool raw = protocol->framing.kind == FP_RAW;
+        if (result < 0 || (raw && (size_t)result > frame->size)) {
+            stream->native_code = result;
+            fp_stream_finish(stream, FP_NATIVE_FAILED);
+        } else if (raw) {
+            taken = (size_t)result;
+        }
+    } else {
+        fp_enter_host(stream)->callbacks.message(stream, frame->data, frame->size);
+    }
+    if (taken) {
+        fp_count(&space->messages, 1);
+        stream->in.heard = stream->clock.progress = true;
+    }
+    fp_sync(stream);
+    return taken;
+}
+
+/* Returns how many bytes were used up, and says whether a whole message may be left. */
+static size_t deliver_all(fp_stream *stream, const char *data, size_t size, bool *more) {
+    size_t used = 0;
+    int status = FP_OK;
+    for (int count = 0;
+         !status && used < size && count < FP_TURN_LIMIT && fp_takes_messages(stream); count++) {
+        fp_frame frame;
+        status = fp_framing_cut(&stream->protocol->framing, data + used, size - used,
+                                &stream->in.scanned, &frame);
+        if (status == FP_OK) {
+            size_t taken = deliver(stream, &frame);
+            used += taken;
+            if (!taken)
+                status = size - used > FP_MAX_UNCONSUMED ? FP_TOO_LARGE : FP_AGAIN;
+        }
+    }
+    if (status && status != FP_AGAIN)
+        refuse(stream, status);
+    *more = !status && used < size;
+    return used;
+}
+
+/* Whole messages are handled where they were received. Only what is left over is copied. */
+static bool consume(fp_stream *stream, const char *data, size_t size) {
+    fp_buffer *held = &stream->in.held;
+    bool more = false;
+    int error = FP_OK;
+    if (held->size) {
+        error = fp_buffer_append(held, data, size);
+        if (!error)
+            fp_buffer_consume(held, deliver_all(stream, fp_buffer_data(held), held->size, &more));
+    } else if (size) {
+        size_t used = deliver_all(stream, data, size, &more);
+        if (stream->in.state < FP_IN_DISCARDING)
+            error = fp_buffer_append(held, data + used, size - used);
+    }
+    if (error)
+        refuse(stream, error);
+    return more;
+}
+
+static void follow_stop(fp_stream *stream) {
+    if (!stream->in.stop || !fp_awaits_input(stream) || stream->in.stop_budget)
+        return;
+    if (stream->in.heard && (stream->in.stop == FP_STOP_OVERTIME || !fp_inside_message(stream)))
+        fp_wind_up(stream, FP_OK);
+    stream->in.stop = FP_STOP_OVERTIME;
+    stream->in.heard = false;
+}
+
+void fp_handle_input(fp_stream *stream, unsigned filter_flags) {
+    const fp_turn *turn = stream->turn;
+    bool last = filter_flags & FP_FILTER_CLOSED;
+    if (stream->in.state == FP_IN_WAITING && (turn->fed_size || last))
+        fp_move_input(stream, FP_IN_READY);
+    if (stream->in.state == FP_IN_READY && last)
+        fp_move_input(stream, FP_IN_LAST);
+    if ((stream->in.state == FP_IN_READY || stream->in.state == FP_IN_LAST) &&
+        !consume(stream, turn->fed, turn->fed_size)) {
+        if (stream->in.state == FP_IN_READY)
+            fp_move_input(stream, FP_IN_WAITING);
+        else if (stream->in.state == FP_IN_LAST)
+            end_input(stream);
+    }
+    follow_stop(stream);
+    if (stream->in.state >= FP_IN_DISCARDING)
+        fp_buffer_free(&stream->in.held);
+}

@@ -1,0 +1,177 @@
+/* Replies and sends become bytes for the transport.
+ *
+ * They are staged in the workspace, or lent, and offered from there. A stream copies only what its
+ * transport did not take. */
+#include "stream/parts.h"
+
+/* An unsent tail this large takes the stage's memory with it and is not copied. */
+#define HAND_OVER_SIZE ((size_t)1 << 20)
+/* A smaller reply is cheaper to copy than to pin. The limit bounds what an idle thread keeps. */
+#define MIN_PINNED ((size_t)2048)
+#define MAX_PINNED ((size_t)1 << 20)
+
+/* Returns where replies are appended, or NULL if memory ran out. A lent reply is copied there
+ * first, so that both go in one send. */
+static fp_buffer *open_outbox(fp_stream *stream) {
+    fp_turn *turn = stream->turn;
+    fp_buffer *outbox = stream->protocol->filter ? &turn->space->replies : &turn->space->stage;
+    if (turn->lent && fp_buffer_append(outbox, turn->lent, stream->out.staged))
+        return NULL;
+    turn->lent = NULL;
+    return outbox;
+}
+
+static void stage_as_is(fp_stream *stream, const fp_buffer *bytes) {
+    fp_buffer *outbox = open_outbox(stream);
+    if (!outbox || fp_buffer_append(outbox, fp_buffer_data(bytes), bytes->size))
+        fp_stream_break(stream, FP_NO_MEMORY);
+    else
+        stream->out.staged += bytes->size;
+}
+
+void fp_obey_requests(fp_stream *stream, bool seal) {
+    fp_requests requests = fp_mailbox_take(&stream->mailbox, seal);
+    stream->in.paused = requests.paused;
+    stream->out.notified |= requests.notified;
+    if (requests.abort_reason)
+        fp_stream_break(stream, requests.abort_reason);
+    else if (requests.posted.size)
+        stage_as_is(stream, &requests.posted);
+    if (requests.close)
+        fp_stream_finish(stream, FP_OK);
+    fp_buffer_free(&requests.posted);
+}
+
+int fp_stream_reply(fp_stream *stream, const char *data, size_t size) {
+    const fp_framing *framing = &stream->protocol->framing;
+    fp_sync(stream);
+    fp_buffer *outbox = open_outbox(stream);
+    int error = outbox ? fp_framing_wrap(framing, data, size, outbox) : FP_NO_MEMORY;
+    if (!error)
+        stream->out.staged += size + fp_framing_overhead(framing);
+    return error;
+}
+
+void fp_stream_retract(fp_stream *stream) {
+    stream->out.staged = stream->turn->lent ? 0 : stream->out.staged;
+    stream->turn->lent = NULL;
+    open_outbox(stream)->size -= stream->out.staged;
+    stream->out.staged = 0;
+}
+
+static bool lend(fp_stream *stream, const char *data, size_t size) {
+    fp_sync(stream);
+    if (stream->out.staged || fp_framing_overhead(&stream->protocol->framing))
+        return false;
+    stream->turn->lent = data;
+    stream->out.staged = size;
+    return true;
+}
+
+bool fp_stream_lend(fp_stream *stream, const char *data, size_t size, void *owner) {
+    fp_workspace *space = stream->turn->space;
+    if (size < MIN_PINNED || size > MAX_PINNED - space->pinned_bytes ||
+        space->pin_count == FP_MAX_PINS || !lend(stream, data, size))
+        return false;
+    space->pins[space->pin_count++] = owner;
+    space->pinned_bytes += size;
+    return true;
+}
+
+bool fp_lend_message(fp_stream *stream, const char *data, size_t size) {
+    /* The block stays until the workspace is reset, and plaintext until it is encrypted again. */
+    const fp_turn *turn = stream->turn;
+    return (uintptr_t)data - (uintptr_t)turn->fed < turn->fed_size && lend(stream, data, size);
+}
+
+void fp_stream_defer(fp_stream *stream, fp_pending *pending) {
+    fp_link_init(&pending->link);
+    stream->out.in_flight++;
+}
+
+void fp_stream_resolve(fp_stream *stream, fp_pending *pending) {
+    FP_INVARIANT(stream->out.in_flight);
+    fp_unlink(&pending->link);
+    stream->out.in_flight--;
+}
+
+bool fp_stream_takes_replies(const fp_stream *stream) {
+    return stream->out.state < FP_OUT_FLUSHING && !stream->out.series;
+}
+
+void fp_stream_begin_series(fp_stream *stream) { stream->out.series = true; }
+
+void fp_stream_end_series(fp_stream *stream) { stream->out.series = false; }
+
+bool fp_stream_wants_item(fp_stream *stream) {
+    fp_sync(stream);
+    return stream->out.series && fp_has_room(stream) && stream->turn->items++ < FP_TURN_LIMIT;
+}
+
+static void encrypt_replies(fp_stream *stream, bool last) {
+    fp_turn *turn = stream->turn;
+    fp_buffer *stage = &turn->space->stage;
+    const char *data = turn->lent ? turn->lent : fp_buffer_data(&turn->space->replies);
+    size_t before = stage->size;
+    if (!fp_enter_host(stream)->filter->encrypt(stream, data, stream->out.staged, last, stage))
+        fp_stream_break(stream, FP_HOST_FAILED);
+    turn->lent = NULL;
+    stream->out.staged = stage->size - before;
+}
+
+void fp_prepare_output(fp_stream *stream, bool flush, bool last) {
+    fp_turn *turn = stream->turn;
+    if (stream->protocol->filter) {
+        if (fp_stream_has_ended(stream))
+            stream->out.staged = 0;
+        else if (stream->out.staged || flush || last)
+            encrypt_replies(stream, last);
+        turn->space->replies.size = 0;
+    }
+    if (!turn->lent)
+        turn->staged_at = turn->space->stage.size - stream->out.staged;
+}
+
+static const char *unsent_staged(const fp_turn *turn) {
+    return (turn->lent ? turn->lent : turn->space->stage.memory + turn->staged_at) + turn->sent;
+}
+
+void fp_keep_unsent(fp_stream *stream) {
+    fp_turn *turn = stream->turn;
+    fp_buffer *stage = &turn->space->stage, *queue = &stream->out.queue;
+    size_t unsent = fp_stream_has_ended(stream) ? 0 : stream->out.staged - turn->sent;
+    bool whole_stage = !turn->lent && !turn->staged_at && stream->out.staged == stage->size;
+    if (unsent >= HAND_OVER_SIZE && whole_stage && !queue->size) {
+        *queue = *stage;
+        *stage = (fp_buffer){0};
+        fp_buffer_consume(queue, turn->sent);
+    } else if (unsent && fp_buffer_append(queue, unsent_staged(turn), unsent)) {
+        fp_stream_break(stream, FP_NO_MEMORY);
+    } else if (whole_stage) {
+        stage->size = 0;
+    }
+    stream->out.staged = turn->sent = 0;
+    turn->lent = NULL;
+}
+
+size_t fp_stream_offer(fp_stream *stream, const char **data) {
+    const fp_buffer *queue = &stream->out.queue;
+    if (queue->size)
+        fp_keep_unsent(stream);
+    size_t size = queue->size ? queue->size : stream->out.staged - stream->turn->sent;
+    if (!size || fp_stream_has_ended(stream))
+        return 0;
+    *data = queue->size ? fp_buffer_data(queue) : unsent_staged(stream->turn);
+    return size;
+}
+
+void fp_stream_sent(fp_stream *stream, size_t size) {
+    if (!size)
+        return;
+    if (stream->out.queue.size)
+        fp_buffer_consume(&stream->out.queue, size);
+    else
+        stream->turn->sent += size;
+    stream->clock.progress |= stream->in.state != FP_IN_HANDSHAKE;
+    stream->clock.undelivered = FP_UNASKED;
+}

@@ -1,0 +1,115 @@
+/* A stream's life, and the order of things in a turn. */
+#include "stream/parts.h"
+
+void fp_stream_init(fp_stream *stream, const fp_protocol *protocol, const fp_limits *limits,
+                    const fp_transport *transport) {
+    stream->protocol = protocol;
+    stream->limits = limits;
+    stream->transport = transport;
+    stream->clock.probe_at = FP_NEVER;
+    fp_mailbox_init(&stream->mailbox);
+    fp_init_native(stream);
+}
+
+void *fp_stream_data(const fp_stream *stream) { return stream->data; }
+
+void fp_stream_set_data(fp_stream *stream, void *data) { stream->data = data; }
+
+const fp_protocol *fp_stream_protocol(const fp_stream *stream) { return stream->protocol; }
+
+int fp_stream_error(const fp_stream *stream) { return stream->error; }
+
+ptrdiff_t fp_stream_native_code(const fp_stream *stream) { return stream->native_code; }
+
+void fp_stream_switch(fp_stream *stream, const fp_protocol *protocol) {
+    FP_INVARIANT(protocol->filter == stream->protocol->filter);
+    fp_lock(&stream->mailbox.lock);
+    stream->protocol = protocol;
+    fp_unlock(&stream->mailbox.lock);
+    stream->call.user_data = protocol->user_data;
+    stream->in.scanned = 0;
+    if (stream->in.state == FP_IN_WAITING && stream->in.held.size)
+        fp_move_input(stream, FP_IN_READY);
+}
+
+static bool wants_resume(const fp_stream *stream) {
+    return stream->out.state < FP_OUT_FLUSHING &&
+           (stream->out.notified || (stream->out.series && fp_has_room(stream)));
+}
+
+static bool replies_are_done(const fp_stream *stream) {
+    return stream->out.state == FP_OUT_FINISHING && !stream->out.in_flight && !stream->out.series;
+}
+
+void fp_stream_run(fp_stream *stream) {
+    const fp_filter *filter = stream->protocol->filter;
+    bool flush = stream->turn->fed_size > 0, last = false;
+    unsigned filter_flags = 0;
+
+    if (stream->in.state == FP_IN_NEW) {
+        flush = filter && filter->speaks_first;
+        fp_open_input(stream);
+    }
+    fp_sync(stream);
+    if (filter && stream->turn->fed_size)
+        filter_flags = fp_decrypt_input(stream);
+    if (wants_resume(stream)) {
+        stream->out.notified = false; /* first: a notice that comes during the call is a new one */
+        stream->clock.progress = true;
+        fp_enter_host(stream)->callbacks.resume(stream);
+        fp_sync(stream);
+    }
+    fp_handle_input(stream, filter_flags);
+    if (replies_are_done(stream)) {
+        fp_obey_requests(stream, true);
+        last = !fp_stream_has_ended(stream);
+    }
+    if (last)
+        fp_move_output(stream, FP_OUT_FLUSHING);
+    fp_prepare_output(stream, flush, last);
+}
+
+bool fp_stream_end_turn(fp_stream *stream, fp_time now) {
+    fp_keep_unsent(stream);
+    stream->turn->space->turns--;
+    stream->turn = NULL;
+
+    bool flushed = stream->out.state == FP_OUT_FLUSHING && !stream->out.queue.size;
+    if (flushed) {
+        fp_move_output(stream, FP_OUT_LINGERING);
+        stream->clock.undelivered = FP_UNASKED;
+    }
+    if (stream->out.state == FP_OUT_LINGERING && stream->in.state == FP_IN_ENDED)
+        fp_move_output(stream, FP_OUT_ENDED);
+    if (!fp_stream_has_ended(stream)) {
+        fp_update_clock(stream, now);
+        fp_mailbox_set_backlog(&stream->mailbox, stream->out.queue.size);
+    }
+    return flushed;
+}
+
+bool fp_stream_has_work(const fp_stream *stream) {
+    return wants_resume(stream) || replies_are_done(stream) ||
+           (!fp_awaits_input(stream) && fp_takes_messages(stream));
+}
+
+void fp_stream_detach(fp_stream *stream) {
+    FP_INVARIANT(fp_stream_has_ended(stream) && !stream->turn);
+    fp_mailbox_close(&stream->mailbox, stream->error != 0);
+    fp_buffer_free(&stream->out.queue);
+}
+
+void fp_stream_report_end(fp_stream *stream, fp_workspace *space) {
+    const fp_protocol *protocol = stream->protocol;
+    int error = stream->error;
+    bool handler_failed =
+        error == FP_NATIVE_FAILED || error == FP_HOLDS_DELIMITER || error == FP_EXCEEDS_PREFIX;
+    if (protocol->native && stream->in.opened)
+        fp_call_native(stream, space, NULL, 0);
+    if (stream->data || protocol->callbacks.report_close || handler_failed) {
+        fp_workspace_enter(space);
+        protocol->callbacks.closed(stream);
+    }
+    fp_buffer_free(&stream->in.held);
+    fp_stream_release(stream);
+}

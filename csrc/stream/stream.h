@@ -1,0 +1,183 @@
+/* A connection with no socket in it: framing, replies, backpressure, deadlines and shutdown.
+ *
+ * Its transport owns the socket and the clock, and gives it turns, on one thread at a time:
+ *
+ *   fp_stream_begin_turn
+ *   fp_stream_feed                    if it wants input, and there is some       (input.c)
+ *   fp_stream_run                     callbacks run, and replies are staged      (stream.c)
+ *   fp_stream_offer, fp_stream_sent   if there is output                         (output.c)
+ *   fp_stream_end_turn                it keeps what is unsent
+ *   fp_stream_expire                  if its deadline has come                   (deadline.c)
+ *
+ * The turns of streams that share a workspace may overlap, except for fp_stream_run. Other threads
+ * leave requests (remote.c). Bytes go out in the order in which they were sent or replied. */
+#ifndef FP_STREAM_H
+#define FP_STREAM_H
+
+#include "os/sync.h"
+
+#include "stream/workspace.h"
+
+/* Messages, and items of a series, for one stream in one turn. */
+#define FP_TURN_LIMIT 1024
+
+/* The moves between these states are in state.c. */
+
+enum fp_input_state {
+    FP_IN_NEW,
+    FP_IN_HANDSHAKE,
+    FP_IN_WAITING,    /* it holds no whole message */
+    FP_IN_READY,      /* it may hold some */
+    FP_IN_LAST,       /* likewise, and the peer will send no more */
+    FP_IN_DISCARDING, /* no more messages; it reads on, so that a peer stuck in a send gets free */
+    FP_IN_ENDED
+};
+
+enum fp_output_state {
+    FP_OUT_OPEN,
+    FP_OUT_FINISHING, /* only the replies in progress are still to come */
+    FP_OUT_FLUSHING,  /* the last bytes are going out */
+    FP_OUT_LINGERING, /* all sent; closing on unread input would reset the peer */
+    FP_OUT_ENDED,
+    FP_OUT_RESET /* ended, and the peer must be told that something is missing */
+};
+
+/* When its server closes, a stream is answered for all that had arrived by then. */
+enum fp_stop_state {
+    FP_STOP_NONE,
+    FP_STOP_BACKLOG, /* handling that */
+    FP_STOP_OVERTIME /* waiting for one more message: its first, or one that has begun */
+};
+
+typedef struct {
+    /* Any thread, under the stream's lock: the stream needs a turn. */
+    void (*wake)(fp_stream *stream);
+    /* Any thread: the last reference is gone. */
+    void (*destroy)(fp_stream *stream);
+} fp_transport;
+
+/* What a stream has in a workspace during one turn. The transport provides the memory. */
+typedef struct {
+    fp_workspace *space;
+    const char *fed;
+    size_t fed_size;
+    const char *lent; /* the staged bytes, if they are not in the workspace */
+    size_t staged_at, sent;
+    int items; /* drawn from a series */
+} fp_turn;
+
+/* What other threads share with the one that runs the turns. */
+typedef struct {
+    fp_atomic references;
+    fp_atomic requests; /* these two may be read without the lock */
+    fp_atomic closed;
+    int abort_reason;
+    fp_mutex lock;
+    fp_buffer posted; /* sent, and not yet taken by a turn */
+    size_t backlog;   /* taken, and not yet gone; only turns write it */
+    fp_link drainers;
+    bool pause_wanted, close_wanted, lost_bytes;
+    bool gone; /* until then, the transport is alive */
+} fp_mailbox;
+
+struct fp_stream {
+    const fp_protocol *protocol; /* changed under the lock */
+    const fp_limits *limits;
+    const fp_transport *transport;
+    void *data;    /* the host's */
+    fp_turn *turn; /* NULL between turns */
+    int error;
+
+    struct {
+        uint8_t state, stop;
+        bool paused;
+        bool opened;        /* it got past the handshake */
+        bool heard;         /* a message was handled: ever, or else since overtime began */
+        fp_buffer held;     /* received, and not yet handled */
+        size_t scanned;     /* see fp_framing_cut */
+        size_t stop_budget; /* what is left to read of the backlog */
+    } in;
+
+    struct {
+        uint8_t state;
+        bool series;   /* the host has one to draw from */
+        bool notified; /* `resume` is owed a call */
+        size_t in_flight;
+        size_t staged;   /* in this turn */
+        fp_buffer queue; /* left from earlier turns */
+    } out;
+
+    struct {
+        bool progress; /* in this turn */
+        bool closing;  /* we chose to close, so the peer's time to read is limited */
+        int undelivered;
+        fp_time active_at, discarded_at, probe_at;
+    } clock;
+
+    fp_call call;
+    ptrdiff_t native_code;
+    fp_mailbox mailbox;
+};
+
+/* `stream` starts as zeros, and comes with one reference. It needs a first turn. */
+void fp_stream_init(fp_stream *stream, const fp_protocol *protocol, const fp_limits *limits,
+                    const fp_transport *transport);
+
+static inline void fp_stream_begin_turn(fp_stream *stream, fp_turn *turn, fp_workspace *space) {
+    *turn = (fp_turn){.space = space};
+    stream->turn = turn;
+    space->turns++;
+}
+
+bool fp_stream_wants_input(const fp_stream *stream);
+/* `size` bytes were received at fp_workspace_room. 0 is the end of the input. */
+void fp_stream_feed(fp_stream *stream, size_t size);
+void fp_stream_run(fp_stream *stream);
+/* Before fp_stream_run: takes back the replies of this turn. */
+void fp_stream_retract(fp_stream *stream);
+/* Returns how many bytes are next to go, and where they are until the stream's next call. */
+size_t fp_stream_offer(fp_stream *stream, const char **data);
+void fp_stream_sent(fp_stream *stream, size_t size);
+/* Returns true, once, when the last byte has gone: the transport then half-closes. */
+bool fp_stream_end_turn(fp_stream *stream, fp_time now);
+
+/* When it next needs a turn, and fp_stream_expire after that. May be FP_NEVER. */
+fp_time fp_stream_deadline(const fp_stream *stream);
+/* Acts on what was due at `now`. The turn before it began no sooner, and tried to receive and to
+ * send. `undelivered` is how much has gone without reaching the peer, or -1 if that is unknown. */
+void fp_stream_expire(fp_stream *stream, fp_time now, int undelivered);
+/* Whether it needs another turn with no further event. */
+bool fp_stream_has_work(const fp_stream *stream);
+
+/* The transport has failed. */
+void fp_stream_lose(fp_stream *stream, int error);
+/* The server is closing, and `unread` bytes wait in the transport. Give it a turn. */
+void fp_stream_stop(fp_stream *stream, size_t unread);
+/* The server's time is up. Give it a turn. */
+void fp_stream_stop_now(fp_stream *stream);
+
+/* Once it has ended, and in this order. After the first, `wake` is never called. The second makes
+ * the last calls of the handler and the host, and drops the transport's reference. */
+void fp_stream_detach(fp_stream *stream);
+void fp_stream_report_end(fp_stream *stream, fp_workspace *space);
+/* For a forked child: it is closed, and its transport is left alone. */
+void fp_stream_disown(fp_stream *stream);
+
+static inline bool fp_stream_has_ended(const fp_stream *stream) {
+    return stream->out.state >= FP_OUT_ENDED;
+}
+
+static inline bool fp_stream_needs_reset(const fp_stream *stream) {
+    return stream->out.state == FP_OUT_RESET;
+}
+
+/* Whether output is left from an earlier turn. */
+static inline bool fp_stream_is_backed_up(const fp_stream *stream) {
+    return stream->out.queue.size > 0;
+}
+
+static inline bool fp_stream_input_ended(const fp_stream *stream) {
+    return stream->in.state == FP_IN_LAST || stream->in.state == FP_IN_ENDED;
+}
+
+#endif

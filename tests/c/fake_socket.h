@@ -1,0 +1,61 @@
+/* The fake peer's socket, a poller that reports on it truthfully, and its clock.
+ * It is linked in place of os/socket.c and the back ends, with --wrap=fp_now. */
+#ifndef FAKE_SOCKET_H
+#define FAKE_SOCKET_H
+
+#include "fake_peer.h"
+#include "poller/poller.h"
+
+static fp_watch *watched;
+
+fp_time __wrap_fp_now(void) { return world.now; }
+
+int fp_socket_error(fp_socket socket) { return world.reset ? RESET : FP_OK; }
+
+size_t fp_socket_unread(fp_socket socket) { return unread(); }
+
+int fp_socket_undelivered(fp_socket socket) { return undelivered(); }
+
+void fp_socket_shutdown(fp_socket socket, bool reading_too) { world.shut = true; }
+
+int fp_socket_receive(fp_socket socket, char *data, size_t size, size_t *done) {
+    return kernel_receive(data, size, done);
+}
+
+int fp_socket_send(fp_socket socket, const char *data, size_t size, size_t *done) {
+    return kernel_send(data, size, done);
+}
+
+void fp_socket_close(fp_socket socket, bool reset) {
+    CHECK(!watched);
+    kernel_close(reset);
+}
+
+extern const fp_backend fp_poll_backend;
+
+static int fake_open(fp_poller **poller) {
+    static fp_poller only = {.backend = &fp_poll_backend};
+    *poller = &only;
+    return FP_OK;
+}
+
+static void fake_nothing(fp_poller *poller) {}
+
+static int fake_update(fp_poller *poller, fp_watch *watch) {
+    watched = watch;
+    return FP_OK;
+}
+
+static void fake_remove(fp_poller *poller, fp_watch *watch) { watched = NULL; }
+
+static int fake_wait(fp_poller *poller, fp_event *events, int milliseconds) {
+    unsigned ready = (unread() || world.half_closed ? FP_READ : 0) | (world.window ? FP_WRITE : 0);
+    unsigned hangup = world.reset || (world.half_closed && world.shut) ? FP_HANGUP : 0;
+    events[0] = (fp_event){watched, watched ? (ready & watched->interest) | hangup : 0};
+    return events[0].flags != 0;
+}
+
+const fp_backend fp_poll_backend = {"fake",      fake_open,   fake_nothing, fake_nothing,
+                                    fake_update, fake_remove, fake_wait,    fake_nothing};
+
+#endif
