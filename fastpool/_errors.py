@@ -26,9 +26,10 @@ class MessageTooLarge(Error, ValueError):
 
 
 class IncompleteMessage(Error, ConnectionError, EOFError):
-    """The stream ended inside a message."""
+    """The stream ended inside a message. ``partial`` is the bytes that were left."""
 
     __module__ = "fastpool"
+    partial: bytes = b""
 
 
 class WriteBufferFull(Error, ConnectionError, BufferError):

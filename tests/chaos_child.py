@@ -7,13 +7,14 @@ import signal
 import sys
 import threading
 import time
+import traceback
 import warnings
 
 import fastpool
 
 warnings.simplefilter("ignore")  # about forking with threads
 action, rng = sys.argv[1], random.Random(sys.argv[2])
-lines = fastpool.Lines()
+lines, ending = fastpool.Lines(), threading.Event()
 pool = fastpool.Pool(3, daemon=rng.random() < 0.3, idle_timeout=rng.choice([None, 0]), on_error=id)
 
 
@@ -51,9 +52,13 @@ def compute():
 
 
 def keep(busy):
-    with contextlib.suppress(ConnectionError, RuntimeError):  # the program is ending
+    try:
         for _ in range(10**6):
             busy()
+    except BaseException as error:
+        if not (ending.is_set() and isinstance(error, ConnectionError | RuntimeError)):
+            traceback.print_exc()
+            os._exit(5)
 
 
 for busy in (talk, talk, compute):
@@ -77,4 +82,5 @@ if action == "fork":
 if action != "exit":
     talk()
     compute()
+ending.set()
 print("done")

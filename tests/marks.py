@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,12 @@ def _resets_are_seen():
 
 # Wine sends an orderly end before each reset, even for plain sockets, so only a write finds out.
 RESETS_ARE_SEEN = _resets_are_seen()
+
+# Only Linux says how much of what the kernel has taken has yet to reach the peer.
+KNOWS_UNDELIVERED = sys.platform == "linux" and not os.environ.get("FASTPOOL_PORTABLE")
+needs_undelivered = pytest.mark.skipif(
+    not KNOWS_UNDELIVERED, reason="only Linux says what a peer has read"
+)
 
 
 def lose(sock, conn):

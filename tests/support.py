@@ -94,16 +94,39 @@ def occupied(pool, workers=1):
         gate.set()
 
 
+class Outcome(Future):
+    """A failure that nobody reads is raised as it is dropped, which fails the test."""
+
+    unread = None
+
+    def result(self, timeout=None):
+        self.exception(timeout)
+        return super().result()
+
+    def exception(self, timeout=None):
+        error = super().exception(timeout)
+        self.unread = None
+        return error
+
+    def __del__(self):
+        if self.unread is not None:
+            raise AssertionError("a background thread failed") from self.unread
+
+
 @contextlib.contextmanager
 def in_background(function, *args):
     """Runs it on a thread, and yields its future."""
-    future = Future()
+    future = Outcome()
+    box = [future]  # emptied, so that a traceback does not keep the future
 
     def body():
         try:
-            future.set_result(function(*args))
+            result = function(*args)
         except BaseException as error:
-            future.set_exception(error)
+            box[0].unread = error
+            box.pop().set_exception(error)
+        else:
+            box.pop().set_result(result)
 
     thread = threading.Thread(target=body, daemon=True)
     thread.start()

@@ -13,10 +13,11 @@ import random
 import socket
 import ssl
 import sys
+import time
 
 import pytest
 import trustme
-from support import LOCAL, PATIENCE, connect, descriptors, finish, in_background, read_to_end, until
+from support import LOCAL, PATIENCE, connect, descriptors, finish, read_to_end, until
 
 import fastpool
 from fastpool.net._engine import pollers
@@ -158,6 +159,7 @@ def test_the_pool_and_serve_socket_without_memory():
             )
         ],
         (POLL, errno.ENOMEM),
+        (SEND, errno.ENOBUFS),
     ],
 )
 def test_passing_faults_lose_nothing(native, site, code):
@@ -171,8 +173,13 @@ def test_passing_faults_lose_nothing(native, site, code):
     assert hits[0] > 0
 
 
-@pytest.mark.parametrize("site", [RECEIVE, SEND])
-@pytest.mark.parametrize("code", [SHORT, errno.EINTR, errno.EAGAIN])
+@pytest.mark.parametrize(
+    ("site", "code"),
+    [
+        *itertools.product([RECEIVE, SEND], [SHORT, errno.EINTR, errno.EAGAIN]),
+        (SEND, errno.ENOBUFS),
+    ],
+)
 def test_passing_faults_lose_nothing_in_the_client(site, code):
     with (
         make_server(True) as server,
@@ -193,12 +200,35 @@ def test_a_lasting_fault_ends_only_its_connection(site):
         other.sendall(b"x\n")
         assert other.recv(2) == b"x\n"
         with (
-            injecting("_engine", site, errno.ENOBUFS),
+            injecting("_engine", site, errno.EIO),
             pytest.raises(OSError),
             connect(server.address) as sock,
         ):
-            with in_background(sock.sendall, STREAM):
-                read_to_end(sock)
+            sock.sendall(STREAM)
+            read_to_end(sock)
             sock.getpeername()
-        assert until(lambda: endings)[0].errno == errno.ENOBUFS
+        assert until(lambda: endings)[0].errno == errno.EIO
         assert finish(other, STREAM) == STREAM
+
+
+@pytest.mark.parametrize(
+    ("site", "code", "logged"),
+    [
+        (POLL, errno.EINVAL, ["cannot wait for sockets"]),
+        (ACCEPT, errno.EPERM, ["cannot accept connections"]),
+        (SEND, errno.ENOBUFS, []),
+    ],
+    ids=["poll", "accept", "send"],
+)
+def test_a_fault_that_lasts_a_while_costs_little_and_loses_nothing(caplog, site, code, logged):
+    with contextlib.ExitStack() as stack:
+        with injecting("_engine", site, code, times=ALWAYS) as hits:
+            began = time.monotonic()
+            sock = stack.enter_context(connect(stack.enter_context(make_server(True)).address))
+            sock.sendall(STREAM)
+            until(lambda: len(caplog.records) == len(logged) and time.monotonic() > began + 0.3)
+        # A pause follows each failure, or each run of 256 clients that seem to give up.
+        assert 1 < hits[0] < (time.monotonic() - began) * (6000 if site == ACCEPT else 150)
+        assert finish(sock) == STREAM
+    assert [record.getMessage().partition(",")[0] for record in caplog.records] == logged
+    assert all(os.strerror(code) in record.getMessage() for record in caplog.records)

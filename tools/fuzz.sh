@@ -13,10 +13,10 @@ build() {
 
 for kind in lines delimited prefixed fixed; do build $kind -DKIND="FP_${kind^^}" tests/c/fuzz_framing.c; done
 build timers tests/c/fuzz_timers.c csrc/loop/timer.c
-stream=(csrc/stream/{deadline,input,native,output,remote,state,stream,workspace}.c csrc/os/sync_posix.c)
+stream=(csrc/stream/{deadline,input,native,output,quota,remote,series,state,stream,workspace}.c csrc/os/sync_posix.c)
 build stream tests/c/fuzz_stream.c "${stream[@]}"
 build connection tests/c/fuzz_connection.c "${stream[@]}" -DFP_PORTABLE -Wl,--wrap=fp_now \
-    csrc/net/{batch,conn,worker}.c csrc/loop/*.c csrc/os/spin.c csrc/poller/poller.c
+    csrc/net/{batch,conn,worker}.c csrc/loop/*.c csrc/os/{cgroup,spin}.c csrc/poller/poller.c
 
 declare -A jobs
 for name in lines delimited prefixed fixed timers stream connection; do

@@ -47,7 +47,7 @@ static int send_more(session *run, client *conn) {
                                size - conn->sent, &sent);
     mark_newlines(run, conn, false);
     conn->sent += sent;
-    if (error && error != FP_AGAIN)
+    if (error && error != FP_AGAIN && error != FP_NO_BUFFERS)
         return error;
     return run->poller ? fp_poller_watch(run->poller, &conn->watch,
                                          conn->sent < size ? FP_READ | FP_WRITE : FP_READ)

@@ -7,7 +7,7 @@ void fp_handle_init(fp_handle *handle, fp_socket socket, void (*run)(fp_handle *
 }
 
 int fp_loop_open(fp_loop *loop, const fp_backend *backend, bool spins) {
-    loop->spins = spins;
+    loop->spins = loop->spin.despite_quota = spins;
     fp_link_init(&loop->ready);
     fp_link_init(&loop->running);
     fp_link_init(&loop->inbox);

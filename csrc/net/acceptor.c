@@ -1,9 +1,12 @@
 #include "net/acceptor.h"
 
 #define RETRY_TIME (50 * FP_MILLISECOND)
-#define REPORT_INTERVAL (10 * FP_SECOND)
+/* A callback that three looks in a row find has run for over a second. */
+#define LOOK_INTERVAL (500 * FP_MILLISECOND)
+#define LOOKS 3
 /* Workers abort their own connections at the deadline. One that has not by now is stuck. */
 #define STUCK_TIME (50 * FP_MILLISECOND)
+#define MAX_GAVE_UP 256
 #define BURST 64
 #define LAST_BURST 4096
 
@@ -32,9 +35,12 @@ static int accept_some(fp_acceptor *self, int limit) {
         error = fp_socket_accept(self->listener.watch.socket, &socket, &peer);
         if (!error)
             error = fp_worker_admit(choose_worker(self), socket, &peer);
-        else if (error == FP_CLOSED)
-            error = FP_OK;
         fp_unlock(&self->shared->registry);
+        /* If every client seems to give up, as under a security policy, the fault is ours. */
+        if (fp_client_gave_up(error) && ++self->gave_up < MAX_GAVE_UP)
+            error = FP_OK;
+        else
+            self->gave_up = 0;
     }
     return error == FP_AGAIN ? FP_OK : error;
 }
@@ -52,7 +58,23 @@ static void on_listener(fp_handle *listener) {
         fp_poller_unwatch(self->loop.poller, &listener->watch);
     if (error)
         fp_timers_set(&self->loop.timers, &self->retry, self->loop.now + RETRY_TIME);
+    if (self->watchdog.due == FP_NEVER && self->watch == FP_WATCHING)
+        fp_timers_set(&self->loop.timers, &self->watchdog, self->loop.now + LOOK_INTERVAL);
     self->error = error;
+}
+
+/* It runs only while there are connections, and until it has found one worker blocked. */
+static void on_watchdog(fp_timer *timer) {
+    fp_acceptor *self = FP_CONTAINER(timer, fp_acceptor, watchdog);
+    for (size_t i = 0; i < self->shared->config.workers; i++) {
+        if (fp_worker_is_blocked(&self->workers[i], LOOKS)) {
+            self->watch = FP_FOUND_BLOCKED;
+            self->blocked = i;
+            return;
+        }
+    }
+    if (fp_load(&self->shared->load))
+        fp_timers_set(&self->loop.timers, timer, self->loop.now + LOOK_INTERVAL);
 }
 
 static void on_retry(fp_timer *timer) {
@@ -69,6 +91,7 @@ int fp_acceptor_open(fp_acceptor *self, fp_shared *shared, fp_worker *workers,
     self->workers = workers;
     fp_handle_init(&self->listener, listener, on_listener);
     fp_timer_init(&self->retry, on_retry);
+    fp_timer_init(&self->watchdog, on_watchdog);
     fp_loop_schedule(&self->loop, &self->listener);
     shared->acceptor_loop = &self->loop;
     shared->acceptor = &self->listener;
@@ -119,15 +142,28 @@ static void shut_down(fp_acceptor *self) {
     }
 }
 
-int fp_acceptor_run(fp_acceptor *self) {
+static bool find_trouble(fp_acceptor *self, fp_trouble *trouble) {
+    int poll_error = fp_poller_trouble(self->loop.poller);
+    if (self->error && fp_may_report(self->shared, FP_CANNOT_ACCEPT, self->loop.now)) {
+        *trouble = (fp_trouble){.kind = FP_CANNOT_ACCEPT, .error = self->error};
+    } else if (poll_error && fp_may_report(self->shared, FP_CANNOT_POLL, self->loop.now)) {
+        *trouble = (fp_trouble){.kind = FP_CANNOT_POLL, .error = poll_error};
+    } else if (self->watch == FP_FOUND_BLOCKED) {
+        *trouble = (fp_trouble){.kind = FP_WORKER_BLOCKED, .worker = self->blocked};
+        self->watch = FP_REPORTED_BLOCKED;
+    } else {
+        return false;
+    }
+    return true;
+}
+
+bool fp_acceptor_run(fp_acceptor *self, fp_trouble *trouble) {
     while (!fp_load(&self->shared->stopping)) {
+        if (find_trouble(self, trouble))
+            return true;
         self->error = FP_OK;
         fp_loop_round(&self->loop, FP_NEVER);
-        if (self->error && self->loop.now >= self->next_report) {
-            self->next_report = self->loop.now + REPORT_INTERVAL;
-            return self->error;
-        }
     }
     shut_down(self);
-    return FP_OK;
+    return false;
 }

@@ -11,10 +11,12 @@ typedef struct {
     fp_worker *workers;
     fp_loop loop;
     fp_handle listener; /* its socket is closed under the registry lock */
-    fp_timer retry;
+    fp_timer retry, watchdog;
     size_t next_worker;
-    int error; /* why accepting failed, until that is reported */
-    fp_time next_report;
+    int gave_up; /* clients, in a row */
+    int error;   /* why accepting failed in this round */
+    enum { FP_WATCHING, FP_FOUND_BLOCKED, FP_REPORTED_BLOCKED } watch;
+    size_t blocked;
 } fp_acceptor;
 
 /* `acceptor` starts as zeros. On success it owns `listener`. */
@@ -23,7 +25,7 @@ int fp_acceptor_open(fp_acceptor *acceptor, fp_shared *shared, fp_worker *worker
 /* Safe to repeat. */
 void fp_acceptor_close(fp_acceptor *acceptor);
 /* See fp_engine_accept. */
-int fp_acceptor_run(fp_acceptor *acceptor);
+bool fp_acceptor_run(fp_acceptor *acceptor, fp_trouble *trouble);
 void fp_acceptor_disown(fp_acceptor *acceptor);
 
 #endif

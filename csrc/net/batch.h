@@ -21,7 +21,7 @@ struct fp_batch {
 
     size_t count, handled, flushed;
     fp_conn *conns[FP_BATCH_SIZE];
-    fp_turn turns[FP_BATCH_SIZE];
+    fp_stream_turn turns[FP_BATCH_SIZE];
 };
 
 /* `batch` starts as zeros, and its owner sets the two callbacks. */

@@ -1,7 +1,8 @@
-/* All of the servers' C that a host includes: opaque types, and calls. */
+/* All of the C for servers and clients that a host includes: opaque types, and calls. */
 #ifndef FP_NET_BINDING_H
 #define FP_NET_BINDING_H
 
+#include "os/cgroup.h"
 #include "os/socket.h"
 #include "stream/host.h"
 
@@ -13,12 +14,24 @@ typedef struct {
     fp_protocol protocol; /* what each connection begins with */
     fp_limits limits;
     size_t workers, buffer_size, max_connections;
+    size_t max_read_buffer; /* or 0; the engine sets `limits.quota` from it */
+    fp_time keepalive;      /* or 0 */
+    bool spin;
     size_t poller; /* an index for fp_poller_name */
 } fp_config;
 
 typedef struct {
     int64_t connections, accepted, messages, bytes_received, bytes_sent, errors;
 } fp_stats;
+
+enum fp_trouble_kind { FP_CANNOT_ACCEPT, FP_CANNOT_POLL, FP_WORKER_BLOCKED };
+
+/* Something for the host to log. The first two kinds come at most every ten seconds, and the last
+ * comes once. */
+typedef struct {
+    int kind, error;
+    size_t worker; /* the one that is blocked */
+} fp_trouble;
 
 /* This platform's pollers, best first. NULL past the last. */
 const char *fp_poller_name(size_t index);
@@ -35,11 +48,12 @@ void fp_engine_await_threads(fp_engine *engine);
 /* Takes over one connected socket, in place of a listener. The worker ends with it. */
 int fp_engine_adopt(fp_engine *engine, fp_socket socket);
 /* Serves as that worker until `until`, and returns FP_AGAIN, or 0 once it has stopped and has no
- * connection left. It is called outside the host, and passes `thread` to `enter` and `leave`. */
+ * connection left. It is called outside the host, and passes `thread` to `enter` and `leave`.
+ * Any other result is why its poller keeps failing: log that, and call it again. */
 int fp_engine_work(fp_engine *engine, size_t worker, void *thread, fp_time until);
-/* Accepts until the engine stops, enforces the deadline, and returns 0. Earlier it may return why
- * accepting is failing, at most every ten seconds: report that, and call it again. */
-int fp_engine_accept(fp_engine *engine);
+/* Accepts until the engine stops, enforces the deadline, and returns false. Earlier it may fill
+ * `trouble` and return true: log that, and call it again. */
+bool fp_engine_accept(fp_engine *engine, fp_trouble *trouble);
 /* Each of those threads calls this last. The final one closes the pollers. */
 void fp_engine_leave(fp_engine *engine);
 
@@ -58,5 +72,48 @@ void fp_engine_hold(fp_engine *engine);
 void fp_engine_let_go(fp_engine *engine);
 void fp_engine_disown(fp_engine *engine);
 bool fp_engine_is_disowned(fp_engine *engine);
+
+/* A client: one stream, which its callers drive, with no timeouts or limits of its own.
+ *
+ * Turns must not overlap. One thread at a time may be the receiver, and it may wait while another
+ * takes a turn or waits to send. */
+typedef struct fp_client fp_client;
+
+/* How things stand after a turn. Only the receiver is told the last two. */
+enum {
+    FP_CLIENT_UNSENT = 1,
+    FP_CLIENT_RETRY = 2,       /* the kernel was out of buffers */
+    FP_CLIENT_CANNOT_SEND = 4, /* see fp_client_send_error, and then fp_stream_error */
+    FP_CLIENT_NEEDS_INPUT = 8,
+    FP_CLIENT_INPUT_OVER = 16 /* see fp_client_receive_error, and then fp_stream_error */
+};
+
+/* `data` is for fp_stream_data. Callbacks run with no entry to the host, and `closed` never does.
+ */
+int fp_client_create(const fp_protocol *protocol, void *data, fp_client **client);
+/* It owns the connected socket, even after a failure. */
+int fp_client_adopt(fp_client *client, fp_socket socket);
+/* Safe to repeat. */
+void fp_client_close_socket(fp_client *client, bool reset);
+void fp_client_destroy(fp_client *client);
+fp_stream *fp_client_stream(fp_client *client);
+int fp_client_send_error(const fp_client *client);
+int fp_client_receive_error(const fp_client *client);
+
+/* A turn. Between the first two calls, fp_stream_reply stages messages. */
+void fp_client_begin_turn(fp_client *client, bool receiving);
+/* Returns whether there is output, so that ending the turn will make a system call. */
+bool fp_client_run(fp_client *client);
+unsigned fp_client_end_turn(fp_client *client);
+
+/* Blocks for those of the last turn's needs that are given. Returns whether it received anything,
+ * which the receiver's next turn handles. */
+bool fp_client_wait(fp_client *client, unsigned needs, fp_time until);
+/* Any thread: ends such waits, and the connection. */
+void fp_client_interrupt(fp_client *client);
+/* Input that meets a closed socket causes a reset, which can destroy what we sent last. So before
+ * closing, call this until it returns false. If `reading` it waits for the server's end of stream,
+ * and otherwise for delivery, either for as long as the server is taking our bytes. */
+bool fp_client_linger(fp_client *client, bool reading, fp_time until);
 
 #endif

@@ -2,6 +2,10 @@
 
 #include "net/binding.h"
 
+#define RETRY_TIME (10 * FP_MILLISECOND)
+/* A push gives up on a peer that has taken nothing for this long. */
+#define PUSH_PATIENCE (100 * FP_MILLISECOND)
+
 static fp_conn *conn_of(const fp_stream *stream) { return FP_CONTAINER(stream, fp_conn, stream); }
 
 const fp_peer *fp_stream_peer(const fp_stream *stream) { return &conn_of(stream)->peer; }
@@ -12,11 +16,40 @@ static void wake(fp_stream *stream) {
 
 static void destroy(fp_stream *stream) { fp_free(conn_of(stream)); }
 
+/* Returns whether some of the offer is left, and sending may go on. */
+static bool send_once(fp_conn *conn, fp_traffic *traffic) {
+    const char *data;
+    size_t offered = fp_stream_offer(&conn->stream, &data), sent;
+    conn->retrying = false;
+    if (!offered)
+        return false;
+    fp_count(&traffic->sends, 1);
+    int error = fp_socket_send(conn->handle.watch.socket, data, offered, &sent);
+    fp_count(&traffic->bytes_sent, (int64_t)sent);
+    fp_count(&traffic->sends, 1);
+    fp_stream_sent(&conn->stream, sent);
+    if (error == FP_NO_BUFFERS)
+        conn->retrying = true;
+    else if (error && error != FP_AGAIN)
+        fp_stream_lose(&conn->stream, error);
+    return sent < offered && (!error || error == FP_AGAIN);
+}
+
+/* A peer that is behind already is not waited for again. */
+static void push(fp_stream *stream) {
+    fp_conn *conn = conn_of(stream);
+    bool patient = !fp_stream_is_backed_up(stream);
+    fp_traffic uncounted = {0}; /* a lone connection has no statistics */
+    while (!fp_load(&conn->loop->disowned) && send_once(conn, &uncounted) && patient &&
+           !fp_socket_wait(conn->handle.watch.socket, FP_WRITE, fp_now() + PUSH_PATIENCE))
+        continue;
+}
+
 /* Progress moves a deadline with every message, and the timer follows only when it fires. */
 static void on_timer(fp_timer *timer) {
     fp_conn *conn = FP_CONTAINER(timer, fp_conn, timer);
     fp_time deadline = fp_stream_deadline(&conn->stream);
-    conn->due = deadline <= conn->loop->now;
+    conn->due = conn->retrying || deadline <= conn->loop->now;
     if (conn->due)
         fp_loop_schedule(conn->loop, &conn->handle);
     else
@@ -26,7 +59,7 @@ static void on_timer(fp_timer *timer) {
 fp_conn *fp_conn_create(fp_loop *loop, fp_socket socket, const fp_peer *peer,
                         void (*run)(fp_handle *), const fp_protocol *protocol,
                         const fp_limits *limits) {
-    static const fp_transport transport = {wake, destroy};
+    static const fp_transport transport = {wake, destroy, push};
     fp_conn *conn = fp_allocate_zeroed(sizeof *conn);
     if (!conn)
         return NULL;
@@ -39,53 +72,60 @@ fp_conn *fp_conn_create(fp_loop *loop, fp_socket socket, const fp_peer *peer,
     return conn;
 }
 
-void fp_conn_receive(fp_conn *conn, size_t size, fp_traffic *traffic) {
-    fp_stream *stream = &conn->stream;
-    fp_handle *handle = &conn->handle;
-    if (!fp_stream_wants_input(stream)) {
-        int error = handle->events & FP_HANGUP ? fp_socket_error(handle->watch.socket) : FP_OK;
-        if (error)
-            fp_stream_lose(stream, error);
-        return;
-    }
-    /* Before a timeout is believed, look: the bytes may have come while the thread was busy. */
-    if (!(handle->events & (FP_READ | FP_HANGUP)) && !conn->due)
-        return;
-    handle->events &= ~(unsigned)FP_READ;
+/* For a stream that is held back: how much would finish its message, if all of that has come. */
+static size_t rest_of_message(fp_conn *conn, char *room, size_t size) {
+    fp_socket socket = conn->handle.watch.socket;
+    uint32_t unread = (uint32_t)fp_socket_unread(socket);
+    if (unread == conn->peeked || fp_socket_peek(socket, room, size, &size))
+        return 0;
+    conn->peeked = unread;
+    return size ? fp_stream_missing(&conn->stream, room, size) : 0;
+}
 
+/* Returns false if the stream may take nothing now. */
+static bool receive_once(fp_conn *conn, size_t most, fp_traffic *traffic) {
+    fp_stream *stream = &conn->stream;
     char *room = fp_workspace_room(stream->turn->space);
-    int error = room ? fp_socket_receive(handle->watch.socket, room, size, &size) : FP_NO_MEMORY;
+    size_t size = fp_stream_read_limit(stream, most);
+    if (room && !size && !(size = rest_of_message(conn, room, most)))
+        return false;
+    conn->handle.events &= ~(unsigned)FP_READ;
+    conn->peeked = 0;
+    int error =
+        room ? fp_socket_receive(conn->handle.watch.socket, room, size, &size) : FP_NO_MEMORY;
     if (!error) {
         fp_count(&traffic->bytes_received, (int64_t)size);
         fp_stream_feed(stream, size);
     } else if (error != FP_AGAIN) {
         fp_stream_lose(stream, error);
     }
+    return true;
+}
+
+void fp_conn_receive(fp_conn *conn, size_t size, fp_traffic *traffic) {
+    unsigned events = conn->handle.events;
+    /* Before a timeout is believed, look: the bytes may have come while the thread was busy. */
+    if (!(events & (FP_READ | FP_HANGUP)) && !conn->due)
+        return;
+    if (fp_stream_wants_input(&conn->stream) && receive_once(conn, size, traffic))
+        return;
+    int error = events & FP_HANGUP ? fp_socket_error(conn->handle.watch.socket) : FP_OK;
+    if (error)
+        fp_stream_lose(&conn->stream, error);
 }
 
 void fp_conn_send(fp_conn *conn, fp_traffic *traffic) {
-    fp_stream *stream = &conn->stream;
-    const char *data;
-    if (fp_stream_is_backed_up(stream) && !(conn->handle.events & (FP_WRITE | FP_HANGUP)) &&
-        !conn->due)
-        return;
-    size_t size = fp_stream_offer(stream, &data);
-    if (!size)
-        return;
-    fp_count(&traffic->sends, 1);
-    int error = fp_socket_send(conn->handle.watch.socket, data, size, &size);
-    fp_count(&traffic->bytes_sent, (int64_t)size);
-    fp_count(&traffic->sends, 1);
-    fp_stream_sent(stream, size);
-    if (error && error != FP_AGAIN)
-        fp_stream_lose(stream, error);
+    if (!fp_stream_is_backed_up(&conn->stream) || conn->handle.events & (FP_WRITE | FP_HANGUP) ||
+        conn->due)
+        send_once(conn, traffic);
 }
 
 static void update_interest(fp_conn *conn) {
     fp_stream *stream = &conn->stream;
     fp_handle *handle = &conn->handle;
-    unsigned interest = (fp_stream_wants_input(stream) ? FP_READ : 0u) |
-                        (fp_stream_is_backed_up(stream) ? FP_WRITE : 0u);
+    bool reads = fp_stream_wants_input(stream) && !fp_stream_is_held_back(stream);
+    bool writes = fp_stream_is_backed_up(stream) && !conn->retrying;
+    unsigned interest = (reads ? FP_READ : 0u) | (writes ? FP_WRITE : 0u);
     conn->hung_up |= (handle->events & FP_HANGUP) != 0;
     if (conn->hung_up && !interest) {
         fp_poller_unwatch(conn->loop->poller, &handle->watch);
@@ -117,6 +157,8 @@ bool fp_conn_end_turn(fp_conn *conn, fp_time now) {
         return true;
     }
     fp_time deadline = fp_stream_deadline(stream);
+    if (conn->retrying)
+        deadline = fp_earlier(deadline, now + RETRY_TIME);
     if (deadline < conn->timer.due)
         fp_timers_set(&loop->timers, &conn->timer, deadline);
     if (fp_stream_has_work(stream))

@@ -17,8 +17,10 @@ typedef struct {
     fp_loop *loop;
     fp_link member; /* its owner's */
     fp_peer peer;
-    bool due;     /* the stream's deadline had come when this turn began */
-    bool hung_up; /* the poller would report that for ever, so it is not asked */
+    uint32_t peeked; /* how much had arrived when it last looked for the end of a message */
+    bool retrying;   /* a send found the kernel out of buffers, so only the timer brings the next */
+    bool due;        /* the stream's deadline had come when this turn began */
+    bool hung_up;    /* the poller would report that for ever, so it is not asked */
 } fp_conn;
 
 /* Any thread. `run` is called when it needs a turn; post the handle for the first. */

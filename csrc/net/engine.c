@@ -30,6 +30,8 @@ int fp_engine_create(const fp_config *config, fp_socket listener, fp_engine **re
         return FP_NO_MEMORY;
     fp_shared *shared = &engine->shared;
     shared->config = *config;
+    fp_quota_init(&shared->quota, config->max_read_buffer);
+    shared->config.limits.quota = config->max_read_buffer ? &shared->quota : NULL;
     fp_store64(&shared->deadline, FP_NEVER);
     fp_mutex_init(&shared->registry);
     engine->workers = (fp_worker *)(engine + 1);
@@ -87,9 +89,9 @@ int fp_engine_work(fp_engine *engine, size_t worker, void *thread, fp_time until
                                       : fp_worker_run(&engine->workers[worker], thread, until);
 }
 
-int fp_engine_accept(fp_engine *engine) {
+bool fp_engine_accept(fp_engine *engine, fp_trouble *trouble) {
     fp_add(&engine->arrivals, 1);
-    return fp_load(&engine->disowned) ? FP_OK : fp_acceptor_run(&engine->acceptor);
+    return !fp_load(&engine->disowned) && fp_acceptor_run(&engine->acceptor, trouble);
 }
 
 void fp_engine_leave(fp_engine *engine) {

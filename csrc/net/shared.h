@@ -1,15 +1,17 @@
 /* What the threads of one server share.
  *
- * Lock order: the registry, then a stream's lock, then a loop's inbox lock. No callback of the
- * host's runs under any of them. */
+ * Lock order: the registry or the quota's, then a stream's lock, then a loop's inbox lock. No
+ * callback of the host's runs under any of them. */
 #ifndef FP_NET_SHARED_H
 #define FP_NET_SHARED_H
 
 #include "loop/loop.h"
 #include "net/binding.h"
+#include "stream/quota.h"
 
 typedef struct {
     fp_config config;
+    fp_quota quota;
     /* Held while a descriptor is opened or closed, so that a fork finds each one in a list. */
     fp_mutex registry;
     fp_atomic load; /* connections, until their `closed` callback has run */
@@ -18,6 +20,13 @@ typedef struct {
     /* Posted when `load` falls from its limit, or to 0 while stopping. NULL without a listener. */
     fp_loop *acceptor_loop;
     fp_handle *acceptor;
+    fp_atomic64 next_report[FP_WORKER_BLOCKED]; /* for each kind of trouble that repeats */
 } fp_shared;
+
+/* Whether that trouble is due to be logged. If so, it is not again for ten seconds. */
+static inline bool fp_may_report(fp_shared *shared, int kind, fp_time now) {
+    fp_time next = fp_load64(&shared->next_report[kind]);
+    return now >= next && fp_replace64(&shared->next_report[kind], next, now + 10 * FP_SECOND);
+}
 
 #endif

@@ -68,7 +68,7 @@ int fp_worker_open(fp_worker *worker, fp_shared *shared, const fp_backend *backe
     fp_handle_init(&worker->stop_request, FP_NO_SOCKET, on_stop_request);
     fp_timer_init(&worker->stop_timer, on_stop_timer);
     int error = fp_batch_open(&worker->batch, &worker->loop, &config->host, config->buffer_size);
-    return error ? error : fp_loop_open(&worker->loop, backend, true);
+    return error ? error : fp_loop_open(&worker->loop, backend, config->spin);
 }
 
 void fp_worker_close(fp_worker *worker) {
@@ -90,6 +90,9 @@ int fp_worker_run(fp_worker *worker, void *thread, fp_time until) {
             fp_workspace_leave(space);
             return FP_OK;
         }
+        int error = fp_poller_trouble(worker->loop.poller);
+        if (error && fp_may_report(worker->shared, FP_CANNOT_POLL, worker->loop.now))
+            return error;
     } while (worker->loop.now < until);
     return FP_AGAIN;
 }
@@ -102,6 +105,8 @@ int fp_worker_admit(fp_worker *worker, fp_socket socket, const fp_peer *peer) {
         fp_socket_close(socket, true);
         return FP_NO_MEMORY;
     }
+    if (config->keepalive)
+        fp_socket_keep_alive(socket, config->keepalive);
     fp_list_append(&worker->members, &conn->member);
     fp_add(&worker->load, 1);
     fp_add(&worker->shared->load, 1);
@@ -126,6 +131,13 @@ void fp_worker_disown(fp_worker *worker) {
         fp_socket_close(member_at(link)->handle.watch.socket, false);
         fp_stream_disown(&member_at(link)->stream);
     }
+}
+
+bool fp_worker_is_blocked(fp_worker *worker, int looks) {
+    int64_t calls = fp_load64(&worker->batch.space.calls);
+    worker->times_seen = calls % 2 && calls == worker->calls_seen ? worker->times_seen + 1 : 1;
+    worker->calls_seen = calls;
+    return worker->times_seen >= looks;
 }
 
 void fp_worker_add_stats(fp_worker *worker, fp_stats *stats) {

@@ -15,6 +15,10 @@ typedef struct {
     fp_timer stop_timer;
     bool stopping;
 
+    /* The acceptor's alone: see fp_worker_is_blocked. */
+    int64_t calls_seen;
+    int times_seen;
+
     fp_link members; /* under the registry lock */
     fp_atomic load;
     fp_atomic64 accepted, ended, errors;
@@ -36,6 +40,8 @@ void fp_worker_stop(fp_worker *worker);
 void fp_worker_cut_off(fp_worker *worker);
 void fp_worker_disown(fp_worker *worker);
 
+/* For the acceptor: whether the last `looks` calls of this all found it in the same callback. */
+bool fp_worker_is_blocked(fp_worker *worker, int looks);
 /* Any thread. */
 void fp_worker_add_stats(fp_worker *worker, fp_stats *stats);
 

@@ -1,4 +1,4 @@
-/* The only mutable globals in csrc, and only in test builds. */
+/* Its globals exist only in test builds. */
 #include "os/fault.h"
 #include "os/atomic.h"
 

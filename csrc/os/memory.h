@@ -9,4 +9,9 @@ void *fp_allocate_zeroed(size_t size);
 void *fp_resize(void *memory, size_t size);
 void fp_free(void *memory);
 
+/* The same for pages that go back to the system when they are freed, where malloc might keep them.
+ * `old_size` is 0 with NULL. */
+void *fp_resize_pages(void *memory, size_t old_size, size_t size);
+void fp_free_pages(void *memory, size_t size);
+
 #endif

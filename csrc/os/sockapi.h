@@ -15,6 +15,11 @@ typedef u_long fp_os_ioctl_value;
 typedef ULONG fp_os_poll_count;
 #define FP_E(name) WSAE##name
 #define FP_SEND_FLAGS 0
+#ifndef TCP_KEEPIDLE /* Windows 10 has these, and older headers do not */
+#define TCP_KEEPIDLE 3
+#define TCP_KEEPCNT 16
+#define TCP_KEEPINTVL 17
+#endif
 #define SHUT_WR SD_SEND
 #define SHUT_RDWR SD_BOTH
 #define fp_os_error() WSAGetLastError()

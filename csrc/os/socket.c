@@ -13,15 +13,17 @@
 #define MAX_SEND ((size_t)1 << 30)
 #endif
 
+/* The most that Linux accepts. */
+#define MAX_KEEP_IDLE (32767 * FP_SECOND)
+
 static int classify(int code) {
     return code == FP_E(WOULDBLOCK) || code == FP_E(INTR) ? FP_AGAIN : code;
 }
 
 static int last_error(void) { return classify(fp_os_error()); }
 
-static void switch_on(fp_socket socket, int level, int option) {
-    int on = 1;
-    setsockopt((fp_os_socket)socket, level, option, (const char *)&on, sizeof on);
+static void set_option(fp_socket socket, int level, int option, int value) {
+    setsockopt((fp_os_socket)socket, level, option, (const char *)&value, sizeof value);
 }
 
 static void forbid_inheritance(fp_os_socket socket) {
@@ -55,15 +57,30 @@ int fp_socket_prepare(fp_socket socket) {
     fp_os_ioctl_value on = 1;
     if (fp_os_ioctl((fp_os_socket)socket, FIONBIO, &on))
         return last_error();
-    switch_on(socket, IPPROTO_TCP, TCP_NODELAY); /* refused by Unix sockets, which never delay */
+    set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1); /* Unix sockets refuse it, and never delay */
 #ifdef SO_NOSIGPIPE
-    switch_on(socket, SOL_SOCKET, SO_NOSIGPIPE);
+    set_option(socket, SOL_SOCKET, SO_NOSIGPIPE, 1);
 #endif
     return FP_OK;
 }
 
-/* accept() passes on errors that belong to the client, not to the listener. */
-static bool client_gave_up(int code) {
+/* A peer that answers none of three probes is gone after about twice its time of silence. */
+void fp_socket_keep_alive(fp_socket socket, fp_time silence) {
+    int seconds = (int)((fp_earlier(silence, MAX_KEEP_IDLE) + FP_SECOND - 1) / FP_SECOND);
+    set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
+#if defined(TCP_KEEPIDLE)
+    set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, seconds);
+#elif defined(TCP_KEEPALIVE)
+    set_option(socket, IPPROTO_TCP, TCP_KEEPALIVE, seconds);
+#endif
+#if defined(TCP_KEEPINTVL) && defined(TCP_KEEPCNT)
+    set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, (seconds + 2) / 3);
+    set_option(socket, IPPROTO_TCP, TCP_KEEPCNT, 3);
+#endif
+    (void)seconds;
+}
+
+bool fp_client_gave_up(int code) {
     return code == FP_E(CONNABORTED) || code == FP_E(NOTCONN) || code == FP_E(CONNRESET) ||
            code == FP_E(NETUNREACH) || code == FP_E(HOSTUNREACH) || code == FP_E(TIMEDOUT)
 #ifdef FP_POSIX
@@ -72,7 +89,7 @@ static bool client_gave_up(int code) {
         ;
 }
 
-static int accept_one(fp_socket listener, fp_socket *accepted, fp_peer *peer) {
+int fp_socket_accept(fp_socket listener, fp_socket *accepted, fp_peer *peer) {
     struct sockaddr_storage address = {0};
     socklen_t length = sizeof address;
     int error = FP_FAULT(FP_AT_ACCEPT);
@@ -93,11 +110,6 @@ static int accept_one(fp_socket listener, fp_socket *accepted, fp_peer *peer) {
     if (error)
         fp_socket_close(*accepted, true);
     return error;
-}
-
-int fp_socket_accept(fp_socket listener, fp_socket *accepted, fp_peer *peer) {
-    int error = accept_one(listener, accepted, peer);
-    return client_gave_up(error) ? FP_CLOSED : error;
 }
 
 void fp_socket_peer(fp_socket socket, fp_peer *peer) {
@@ -122,13 +134,27 @@ int fp_socket_receive(fp_socket socket, char *data, size_t size, size_t *done) {
     return transferred(recv((fp_os_socket)socket, data, (fp_os_size)(fault ? 1 : size), 0), done);
 }
 
+int fp_socket_peek(fp_socket socket, char *data, size_t size, size_t *done) {
+    *done = 0;
+    return transferred(recv((fp_os_socket)socket, data, (fp_os_size)size, MSG_PEEK), done);
+}
+
+static int classify_send(int code) {
+#ifdef FP_POSIX
+    if (code == ENOMEM)
+        return FP_NO_BUFFERS;
+#endif
+    return code == FP_E(NOBUFS) ? FP_NO_BUFFERS : code;
+}
+
 int fp_socket_send(fp_socket socket, const char *data, size_t size, size_t *done) {
     int fault = FP_FAULT(FP_AT_SEND);
     *done = 0;
     if (fault > 0)
-        return classify(fault);
+        return classify_send(classify(fault));
     size = fault ? 1 : size < MAX_SEND ? size : MAX_SEND;
-    return transferred(send((fp_os_socket)socket, data, (fp_os_size)size, FP_SEND_FLAGS), done);
+    return classify_send(
+        transferred(send((fp_os_socket)socket, data, (fp_os_size)size, FP_SEND_FLAGS), done));
 }
 
 int fp_socket_scatter(fp_socket socket, const fp_span *spans, size_t count, size_t *done,

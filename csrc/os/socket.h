@@ -29,14 +29,21 @@ typedef struct {
 
 /* Makes a connected socket non-blocking, and turns off Nagle's algorithm and SIGPIPE. */
 int fp_socket_prepare(fp_socket socket);
-/* The result is prepared and not inheritable. FP_CLOSED means that this client gave up. */
+/* Has TCP probe a peer that was silent for this long. Other sockets ignore it. */
+void fp_socket_keep_alive(fp_socket socket, fp_time silence);
+/* The result is prepared and not inheritable. */
 int fp_socket_accept(fp_socket listener, fp_socket *accepted, fp_peer *peer);
+/* Whether that failure of an accept may belong to the one client, and not to the listener. */
+bool fp_client_gave_up(int error);
 void fp_socket_peer(fp_socket socket, fp_peer *peer);
 /* Success with `*done` at 0 is the end of the stream. */
 int fp_socket_receive(fp_socket socket, char *data, size_t size, size_t *done);
+/* Likewise, but it leaves the bytes where they are. */
+int fp_socket_peek(fp_socket socket, char *data, size_t size, size_t *done);
 /* recvmsg() without ancillary data, for any kind of socket. */
 int fp_socket_scatter(fp_socket socket, const fp_span *spans, size_t count, size_t *done,
                       bool *truncated, fp_peer *from);
+/* After FP_NO_BUFFERS, pause and try again. */
 int fp_socket_send(fp_socket socket, const char *data, size_t size, size_t *done);
 /* Blocks for FP_READ or FP_WRITE. FP_AGAIN means the deadline or a signal came first. */
 int fp_socket_wait(fp_socket socket, unsigned interest, fp_time deadline);

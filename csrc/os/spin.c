@@ -1,5 +1,6 @@
 #include "os/sync.h"
 
+#include "os/cgroup.h"
 #include "os/spin.h"
 
 #define SPIN_TIME (50 * FP_MICROSECOND)
@@ -7,15 +8,25 @@
 /* A yield this slow gave a whole time slice to a thread that computes. A sleeper would have
  * preempted that thread on waking, so spinning stops for a while, and longer each time. */
 #define SLOW_YIELD (500 * FP_MICROSECOND)
-#define MAX_BANISHMENT (256 * FP_MILLISECOND)
+#define MAX_PAUSE (256 * FP_MILLISECOND)
 
-static void banish(fp_spin *spin, fp_time now) {
+static void pause_spinning(fp_spin *spin, fp_time now) {
     bool again = now - spin->not_before < 20 * FP_MILLISECOND;
-    spin->banishment = again ? fp_earlier(4 * spin->banishment, MAX_BANISHMENT) : FP_MILLISECOND;
-    spin->not_before = now + spin->banishment;
+    spin->pause = again ? fp_earlier(4 * spin->pause, MAX_PAUSE) : FP_MILLISECOND;
+    spin->not_before = now + spin->pause;
+}
+
+static bool under_quota(void) {
+    enum { UNKNOWN, NO, YES };
+    static fp_atomic answer; /* every thread would write the same */
+    if (fp_load(&answer) == UNKNOWN)
+        fp_store(&answer, fp_has_cpu_quota("") ? YES : NO);
+    return fp_load(&answer) == YES;
 }
 
 bool fp_spin_until(fp_spin *spin, bool (*ready)(void *), void *argument) {
+    if (!spin->despite_quota && under_quota())
+        return false;
     if (spin->skips_left) {
         spin->skips_left--;
         return false;
@@ -33,7 +44,7 @@ bool fp_spin_until(fp_spin *spin, bool (*ready)(void *), void *argument) {
         fp_yield();
         now = fp_now();
         if (now - before > SLOW_YIELD) {
-            banish(spin, now);
+            pause_spinning(spin, now);
             return false;
         }
     }

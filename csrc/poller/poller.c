@@ -1,6 +1,7 @@
-#include "os/sync.h"
+#include "os/sockapi.h"
 
 #include "os/fault.h"
+#include "os/sync.h"
 #include "poller/poller.h"
 
 extern const fp_backend fp_epoll_backend, fp_afd_backend, fp_poll_backend;
@@ -36,9 +37,14 @@ void fp_poller_unwatch(fp_poller *poller, fp_watch *watch) {
 }
 
 int fp_poller_wait(fp_poller *poller, fp_event *events, int milliseconds) {
-    int count = FP_FAULT(FP_AT_POLL) ? -1 : poller->backend->wait(poller, events, milliseconds);
-    if (count >= 0)
+    int fault = FP_FAULT(FP_AT_POLL);
+    int count = fault ? -1 : poller->backend->wait(poller, events, milliseconds);
+    if (count >= 0) {
+        poller->failures = 0;
         return count;
-    fp_sleep(FP_MILLISECOND);
+    }
+    poller->error = fault ? fault : fp_os_error();
+    fp_sleep(FP_MILLISECOND << poller->failures);
+    poller->failures += poller->failures < 6;
     return 0;
 }

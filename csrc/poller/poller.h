@@ -37,7 +37,8 @@ typedef struct {
     /* Adds the watch, or applies its new interest. */
     int (*update)(fp_poller *poller, fp_watch *watch);
     void (*remove)(fp_poller *poller, fp_watch *watch);
-    /* Fills up to FP_MAX_EVENTS and returns how many, or -1. A negative timeout is none. */
+    /* Fills up to FP_MAX_EVENTS and returns how many, or -1 with the system's error set.
+     * A negative timeout is none. */
     int (*wait)(fp_poller *poller, fp_event *events, int milliseconds);
     /* Ends the current wait, or the next one. */
     void (*wake)(fp_poller *poller);
@@ -46,6 +47,7 @@ typedef struct {
 /* Each back end's state begins with this. */
 struct fp_poller {
     const fp_backend *backend;
+    int error, failures; /* the last wait that failed, and how many have in a row */
 };
 
 /* This platform's back ends, best first. NULL past the last. */
@@ -54,8 +56,14 @@ const fp_backend *fp_backend_at(size_t index);
 int fp_poller_watch(fp_poller *poller, fp_watch *watch, unsigned interest);
 /* Harmless if the watch is not added. */
 void fp_poller_unwatch(fp_poller *poller, fp_watch *watch);
-/* Never fails: a wait that the system refuses is a short pause with no events. */
+/* Never fails: a wait that the system refuses is a pause with no events, which grows from
+ * 1 ms to 64 as long as that goes on. */
 int fp_poller_wait(fp_poller *poller, fp_event *events, int milliseconds);
+
+/* Why waiting keeps failing, or 0. */
+static inline int fp_poller_trouble(const fp_poller *poller) {
+    return poller->failures > 4 ? poller->error : FP_OK;
+}
 
 static inline void fp_poller_wake(fp_poller *poller) { poller->backend->wake(poller); }
 

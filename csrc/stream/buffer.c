@@ -4,6 +4,26 @@
 
 #include "os/memory.h"
 
+#define SMALL ((size_t)512)
+#define LARGE ((size_t)128 << 10)
+
+static bool uses_pages(const fp_buffer *buffer, size_t capacity) {
+    return buffer->paged && capacity >= LARGE;
+}
+
+static char *enlarge(fp_buffer *buffer, size_t capacity) {
+    if (!uses_pages(buffer, capacity))
+        return fp_resize(buffer->memory, capacity);
+    if (uses_pages(buffer, buffer->capacity))
+        return fp_resize_pages(buffer->memory, buffer->capacity, capacity);
+    char *pages = fp_resize_pages(NULL, 0, capacity);
+    if (pages && buffer->memory) {
+        memcpy(pages, buffer->memory, buffer->size);
+        fp_free(buffer->memory);
+    }
+    return pages;
+}
+
 int fp_buffer_grow(fp_buffer *buffer, size_t extra) {
     if (extra > SIZE_MAX / 4 - buffer->size)
         return FP_NO_MEMORY;
@@ -16,7 +36,7 @@ int fp_buffer_grow(fp_buffer *buffer, size_t extra) {
     }
     if (capacity <= buffer->capacity)
         return FP_OK;
-    char *memory = fp_resize(buffer->memory, capacity);
+    char *memory = enlarge(buffer, capacity);
     if (!memory)
         return FP_NO_MEMORY;
     buffer->memory = memory;
@@ -25,8 +45,21 @@ int fp_buffer_grow(fp_buffer *buffer, size_t extra) {
 }
 
 void fp_buffer_free(fp_buffer *buffer) {
-    fp_free(buffer->memory);
-    memset(buffer, 0, sizeof *buffer);
+    if (uses_pages(buffer, buffer->capacity))
+        fp_free_pages(buffer->memory, buffer->capacity);
+    else
+        fp_free(buffer->memory);
+    *buffer = (fp_buffer){.paged = buffer->paged};
+}
+
+/* A copy, since shrinking in place would keep a large block's mapping, or pin a part of the heap.
+ */
+static void shrink(fp_buffer *buffer) {
+    fp_buffer smaller = {.paged = buffer->paged};
+    if (fp_buffer_append(&smaller, fp_buffer_data(buffer), buffer->size))
+        return;
+    fp_buffer_free(buffer);
+    *buffer = smaller;
 }
 
 void fp_buffer_consume(fp_buffer *buffer, size_t size) {
@@ -34,6 +67,8 @@ void fp_buffer_consume(fp_buffer *buffer, size_t size) {
     buffer->size -= size;
     if (!buffer->size)
         fp_buffer_free(buffer);
+    else if (size && buffer->capacity > SMALL && buffer->size < buffer->capacity / 4)
+        shrink(buffer);
 }
 
 void fp_buffer_reset(fp_buffer *buffer, size_t keep) {

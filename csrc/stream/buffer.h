@@ -2,6 +2,7 @@
 #ifndef FP_STREAM_BUFFER_H
 #define FP_STREAM_BUFFER_H
 
+#include <stdbool.h>
 #include <string.h>
 
 #include "error.h"
@@ -9,11 +10,13 @@
 typedef struct {
     char *memory;
     size_t start, size, capacity;
+    bool paged; /* while it is large, it has pages of its own: slower, but none stays resident */
 } fp_buffer;
 
 int fp_buffer_grow(fp_buffer *buffer, size_t extra);
 void fp_buffer_free(fp_buffer *buffer);
-/* Drops bytes from the front. Emptying the buffer frees its memory. */
+/* Drops bytes from the front. It gives back the memory that it no longer needs, so it may move
+ * the contents. */
 void fp_buffer_consume(fp_buffer *buffer, size_t size);
 /* Empties the buffer, and keeps its memory unless that is more than `keep` bytes. */
 void fp_buffer_reset(fp_buffer *buffer, size_t keep);

@@ -10,16 +10,36 @@
 #define BLIND_QUIET_TIME (500 * FP_MILLISECOND)
 /* ... or after this long, if the peer will not stop sending. */
 #define MAX_LINGER (2 * FP_SECOND)
-#define PROBE_INTERVAL (10 * FP_MILLISECOND)
+/* Probes that wait for something come this soon at first, and then half as often each time. */
+#define FIRST_PROBE (10 * FP_MILLISECOND)
+#define MAX_DOUBLINGS 7
+#define PROBES_PER_TIMEOUT 8
 
-/* Of several that are due, the first here gives the cause. */
-enum deadline { HANDSHAKE, LINGER, LAST_MESSAGE, CLOSE, IDLE, PROBE, DEADLINES };
+/* Of several that are due, the first here gives the cause. The last two only bring a turn. */
+enum deadline {
+    HANDSHAKE,
+    LINGER,
+    LAST_MESSAGE,
+    CLOSE,
+    WRITE,
+    MESSAGE,
+    REPLY,
+    IDLE,
+    REST,
+    PROBE,
+    DEADLINES
+};
 
 static bool is_lingering(const fp_stream *stream) { return stream->out.state == FP_OUT_LINGERING; }
 
-/* Whether there is output that the peer has yet to take. Our FIN counts as one byte. */
+/* Whether there may be output that the peer has yet to take. Our FIN counts as one byte. */
+static bool has_undelivered(const fp_stream *stream) {
+    return stream->out.queue.size || stream->clock.undelivered > 1;
+}
+
+/* Whether that is what the stream is waiting for. */
 static bool peer_is_behind(const fp_stream *stream) {
-    return stream->out.queue.size || (is_lingering(stream) && stream->clock.undelivered > 1);
+    return stream->out.queue.size || (is_lingering(stream) && has_undelivered(stream));
 }
 
 /* A pending reply suspends the idle and close timeouts, since the peer is waiting for us. */
@@ -28,10 +48,12 @@ static bool is_suspended(const fp_stream *stream) {
 }
 
 static fp_time linger_end(const fp_stream *stream) {
-    fp_time active = stream->clock.active_at, discarded = stream->clock.discarded_at;
+    fp_time active = stream->clock.active_at;
     fp_time quiet = stream->clock.undelivered < 0 ? BLIND_QUIET_TIME : QUIET_TIME;
-    return fp_earlier((active > discarded ? active : discarded) + quiet, active + MAX_LINGER);
+    return fp_earlier(fp_later(active, stream->clock.discarded_at) + quiet, active + MAX_LINGER);
 }
+
+static fp_pending *pending_at(fp_link *link) { return FP_CONTAINER(link, fp_pending, link); }
 
 /* Fills `due`, where FP_NEVER or more means that a deadline does not apply. */
 static inline void list_deadlines(const fp_stream *stream, fp_time due[DEADLINES]) {
@@ -51,7 +73,14 @@ static inline void list_deadlines(const fp_stream *stream, fp_time due[DEADLINES
     due[CLOSE] = stream->clock.closing && behind && !suspended
                      ? active + fp_earlier(limits->close_timeout, limits->idle_timeout)
                      : FP_NEVER;
+    due[WRITE] =
+        has_undelivered(stream) ? stream->clock.written_at + limits->write_timeout : FP_NEVER;
+    due[MESSAGE] = stream->clock.message_due;
+    due[REPLY] = fp_list_empty(&stream->out.pending)
+                     ? FP_NEVER
+                     : pending_at(stream->out.pending.next)->since + limits->reply_timeout;
     due[IDLE] = delivered || suspended ? FP_NEVER : active + limits->idle_timeout;
+    due[REST] = stream->clock.rest_until;
     due[PROBE] = stream->clock.probe_at;
 }
 
@@ -63,38 +92,81 @@ fp_time fp_stream_deadline(const fp_stream *stream) {
     return first;
 }
 
-/* A slow reader can empty the kernel's buffer for a long time before the socket is writable, and
- * no event says when it has had the last byte. So we ask. */
+/* No event says that a slow reader has taken some of the kernel's buffer, or the last of it, or
+ * that a message which we hold back has arrived whole. So we look from time to time. */
 static void plan_probe(fp_stream *stream, fp_time now) {
-    if (!peer_is_behind(stream) || !(stream->clock.closing || is_lingering(stream)))
-        stream->clock.probe_at = FP_NEVER;
-    else if (stream->clock.probe_at == FP_NEVER)
-        stream->clock.probe_at = now + PROBE_INTERVAL;
+    const fp_limits *limits = stream->limits;
+    bool behind = peer_is_behind(stream);
+    fp_time timeout = has_undelivered(stream) ? limits->write_timeout : FP_NEVER;
+    if (behind)
+        timeout = fp_earlier(timeout, limits->idle_timeout);
+    if (behind && stream->clock.closing)
+        timeout = fp_earlier(timeout, limits->close_timeout);
+
+    fp_time interval =
+        timeout < FP_NEVER ? fp_later(timeout / PROBES_PER_TIMEOUT, FP_MILLISECOND) : FP_NEVER;
+    if ((behind && is_lingering(stream)) || stream->share.is_held_back)
+        interval = fp_earlier(interval, FIRST_PROBE << stream->clock.doublings);
+    else
+        stream->clock.doublings = 0;
+    stream->clock.probe_at =
+        interval < FP_NEVER ? fp_earlier(stream->clock.probe_at, now + interval) : FP_NEVER;
+}
+
+/* A message's time runs only while we are willing to read the rest of it. */
+static void time_message(fp_stream *stream, fp_time now) {
+    fp_time *due = &stream->clock.message_due, *left = &stream->clock.message_left;
+    bool inside = fp_inside_message(stream) && stream->in.state == FP_IN_WAITING;
+    if (stream->turn->has_handled || !inside)
+        *left = stream->limits->message_timeout;
+    else if (*due < FP_NEVER)
+        *left = *due - now;
+    *due = inside && fp_takes_messages(stream) ? now + *left : FP_NEVER;
 }
 
 void fp_update_clock(fp_stream *stream, fp_time now) {
+    fp_link *pending = &stream->out.pending;
     if (stream->clock.progress)
         stream->clock.active_at = now;
-    if (stream->clock.discarded_at == FP_NEVER)
-        stream->clock.discarded_at = now;
     stream->clock.progress = false;
+    if (stream->turn->has_written)
+        stream->clock.written_at = now;
+    if (stream->turn->has_discarded)
+        stream->clock.discarded_at = now;
+    for (fp_link *link = pending->prev; link != pending && pending_at(link)->since == FP_NEVER;
+         link = link->prev)
+        pending_at(link)->since = now;
+    if (stream->limits->message_timeout < FP_NEVER)
+        time_message(stream, now);
     plan_probe(stream, now);
 }
 
+/* The end is orderly only if the peer is owed nothing. */
 static void time_out(fp_stream *stream, int error) {
-    bool whole = !stream->out.queue.size && !stream->out.series && error != FP_STALLED;
-    fp_end(stream, error, whole ? FP_OUT_ENDED : FP_OUT_RESET);
+    bool owed = stream->out.queue.size || stream->out.series || stream->out.in_flight;
+    fp_end(stream, error, owed ? FP_OUT_RESET : FP_OUT_ENDED);
+}
+
+static void note_delivery(fp_stream *stream, fp_time now, int undelivered) {
+    if (undelivered > 1 && undelivered != stream->clock.undelivered) {
+        stream->clock.written_at = fp_later(stream->clock.written_at, now);
+        if (stream->in.state != FP_IN_HANDSHAKE)
+            stream->clock.active_at = fp_later(stream->clock.active_at, now);
+    }
+    stream->clock.undelivered = undelivered;
 }
 
 void fp_stream_expire(fp_stream *stream, fp_time now, int undelivered) {
     fp_time due[DEADLINES];
     int name = 0;
-    if (undelivered > 1 && undelivered != stream->clock.undelivered && stream->in.opened &&
-        stream->clock.active_at < now)
-        stream->clock.active_at = now; /* the peer is reading */
-    stream->clock.undelivered = undelivered;
-    if (stream->clock.probe_at <= now)
+    note_delivery(stream, now, undelivered);
+    if (stream->clock.rest_until <= now)
+        stream->clock.rest_until = FP_NEVER;
+    if (stream->clock.probe_at <= now) {
         stream->clock.probe_at = FP_NEVER;
+        if (stream->clock.doublings < MAX_DOUBLINGS)
+            stream->clock.doublings++;
+    }
     plan_probe(stream, now);
 
     list_deadlines(stream, due);
@@ -111,7 +183,16 @@ void fp_stream_expire(fp_stream *stream, fp_time now, int undelivered) {
         fp_stream_finish(stream, fp_inside_message(stream) ? FP_INCOMPLETE : FP_OK);
         break;
     case CLOSE:
-        time_out(stream, FP_STALLED);
+        fp_stream_break(stream, FP_STALLED);
+        break;
+    case WRITE:
+        fp_stream_break(stream, FP_WRITE_TIMEOUT);
+        break;
+    case MESSAGE:
+        time_out(stream, FP_MESSAGE_TIMEOUT);
+        break;
+    case REPLY:
+        time_out(stream, FP_REPLY_TIMEOUT);
         break;
     case IDLE:
         time_out(stream, FP_IDLE_TIMEOUT);

@@ -13,6 +13,7 @@
 #define FP_MAX_UNCONSUMED ((size_t)16 << 20)
 
 typedef struct fp_stream fp_stream;
+typedef struct fp_quota fp_quota;
 
 /* How a thread gets into the host and out again: for Python, the GIL. Each may be NULL. */
 typedef struct {
@@ -39,7 +40,8 @@ typedef struct {
 enum {
     FP_FILTER_READY = 1,  /* the handshake is done */
     FP_FILTER_CLOSED = 2, /* the peer will send no more */
-    FP_FILTER_FAILED = 4  /* the host holds the reason */
+    FP_FILTER_FAILED = 4, /* the host holds the reason */
+    FP_FILTER_PARTIAL = 8 /* it holds a part of a record */
 };
 
 /* TLS. Both calls append to `out`. */
@@ -65,11 +67,16 @@ typedef struct {
 typedef struct {
     size_t max_in_flight, write_high_water, max_write_buffer;
     fp_time idle_timeout, handshake_timeout, close_timeout;
+    fp_time write_timeout, message_timeout, reply_timeout;
+    fp_quota *quota; /* or NULL */
+    /* The stream has a thread to itself, so output goes before each callback and each item. */
+    bool callbacks_block;
 } fp_limits;
 
 /* A reply that the host will give later. The host owns the memory. */
 typedef struct {
     fp_link link;
+    fp_time since;
 } fp_pending;
 
 /* In any callback. */
@@ -81,10 +88,14 @@ const fp_protocol *fp_stream_protocol(const fp_stream *stream);
 int fp_stream_error(const fp_stream *stream);
 /* What the native handler returned, if that error is FP_NATIVE_FAILED. */
 ptrdiff_t fp_stream_native_code(const fp_stream *stream);
+/* The bytes that were left, if that error is FP_INCOMPLETE. */
+const fp_buffer *fp_stream_partial(const fp_stream *stream);
 /* Closes after the replies in progress. `error` may be 0. */
 void fp_stream_finish(fp_stream *stream, int error);
 /* Ends in this turn with a reset, and drops what is unsent. */
 void fp_stream_break(fp_stream *stream, int error);
+/* The reply is ready, and waits only for a series to end: reply_timeout no longer applies. */
+void fp_pending_arrived(fp_pending *pending);
 /* The host has given this pending reply, or given it up. */
 void fp_stream_resolve(fp_stream *stream, fp_pending *pending);
 void fp_stream_end_series(fp_stream *stream);
@@ -98,6 +109,8 @@ void fp_stream_switch(fp_stream *stream, const fp_protocol *protocol);
 fp_block *fp_stream_block_of(const fp_stream *stream, const char *message);
 /* Copies and frames a reply. A failure is the caller's to act on. */
 int fp_stream_reply(fp_stream *stream, const char *data, size_t size);
+/* Takes back the replies of this turn. */
+void fp_stream_retract(fp_stream *stream);
 /* Tries to reply without a copy. If it returns true, it has taken over `owner`, which keeps `data`
  * unchanged until it is unpinned. */
 bool fp_stream_lend(fp_stream *stream, const char *data, size_t size, void *owner);
@@ -109,6 +122,9 @@ bool fp_stream_takes_replies(const fp_stream *stream);
 void fp_stream_begin_series(fp_stream *stream);
 /* Ask before each item. Once it says no, wait for `resume`. */
 bool fp_stream_wants_item(fp_stream *stream);
+/* With `callbacks_block`: sends what there is, without waiting for the end of the turn. It leaves
+ * the host meanwhile. */
+void fp_stream_push(fp_stream *stream);
 
 /* For any thread that holds a reference. */
 

@@ -1,6 +1,8 @@
 /* Received bytes become messages. */
 #include "stream/parts.h"
 
+#define MAX_FRAGMENT ((size_t)16 << 10)
+
 bool fp_stream_wants_input(const fp_stream *stream) {
     int state = stream->in.state;
     if (state == FP_IN_WAITING)
@@ -27,8 +29,8 @@ static void end_input(fp_stream *stream) {
     int error = !stream->in.opened          ? FP_HANDSHAKE_CUT
                 : fp_inside_message(stream) ? FP_INCOMPLETE
                                             : FP_OK;
-    if (stream->protocol->half_open)
-        fp_stop_input(stream, error);
+    if (stream->protocol->half_open || stream->error)
+        refuse(stream, error);
     else
         fp_wind_up(stream, error);
     if (stream->in.state == FP_IN_DISCARDING)
@@ -36,11 +38,11 @@ static void end_input(fp_stream *stream) {
 }
 
 void fp_stream_feed(fp_stream *stream, size_t size) {
-    fp_turn *turn = stream->turn;
+    fp_stream_turn *turn = stream->turn;
     FP_INVARIANT(fp_awaits_input(stream) || stream->in.state == FP_IN_DISCARDING);
     FP_INVARIANT(!turn->fed_size && turn->space->block_used + size <= turn->space->block_size);
     if (stream->in.state == FP_IN_DISCARDING) {
-        stream->clock.discarded_at = FP_NEVER; /* until the turn ends, and says the time */
+        turn->has_discarded = true;
         if (!size)
             fp_move_input(stream, FP_IN_ENDED);
     } else if (!size) {
@@ -70,7 +72,7 @@ void fp_open_input(fp_stream *stream) {
 }
 
 unsigned fp_decrypt_input(fp_stream *stream) {
-    fp_turn *turn = stream->turn;
+    fp_stream_turn *turn = stream->turn;
     fp_buffer *plaintext = &turn->space->plaintext;
     if (stream->in.state >= FP_IN_DISCARDING)
         return 0;
@@ -79,8 +81,12 @@ unsigned fp_decrypt_input(fp_stream *stream) {
         fp_enter_host(stream)->filter->decrypt(stream, turn->fed, turn->fed_size, plaintext);
     turn->fed = fp_buffer_data(plaintext);
     turn->fed_size = plaintext->size;
-    if (flags & FP_FILTER_FAILED)
+    stream->in.mid_record = flags & FP_FILTER_PARTIAL;
+    /* What came before a bad record is good, and is handled as it would be in a read of its own. */
+    if (flags & FP_FILTER_FAILED && !plaintext->size)
         refuse(stream, FP_HOST_FAILED);
+    else if (flags & FP_FILTER_FAILED && !stream->error)
+        stream->error = FP_HOST_FAILED;
     if (flags & FP_FILTER_READY && stream->in.state == FP_IN_HANDSHAKE)
         establish(stream);
     fp_sync(stream);
@@ -106,10 +112,16 @@ static size_t deliver(fp_stream *stream, const fp_frame *frame) {
     }
     if (taken) {
         fp_count(&space->messages, 1);
-        stream->in.heard = stream->clock.progress = true;
+        stream->in.heard = stream->clock.progress = stream->turn->has_handled = true;
     }
     fp_sync(stream);
     return taken;
+}
+
+static bool ready_for_message(fp_stream *stream) {
+    if (stream->limits->callbacks_block && !stream->protocol->native)
+        fp_stream_push(stream);
+    return fp_takes_messages(stream);
 }
 
 /* Returns how many bytes were used up, and says whether a whole message may be left. */
@@ -117,7 +129,7 @@ static size_t deliver_all(fp_stream *stream, const char *data, size_t size, bool
     size_t used = 0;
     int status = FP_OK;
     for (int count = 0;
-         !status && used < size && count < FP_TURN_LIMIT && fp_takes_messages(stream); count++) {
+         !status && used < size && count < FP_TURN_LIMIT && ready_for_message(stream); count++) {
         fp_frame frame;
         status = fp_framing_cut(&stream->protocol->framing, data + used, size - used,
                                 &stream->in.scanned, &frame);
@@ -139,6 +151,18 @@ static bool consume(fp_stream *stream, const char *data, size_t size) {
     fp_buffer *held = &stream->in.held;
     bool more = false;
     int error = FP_OK;
+    /* A fragment joins the new bytes in the workspace, so that its own buffer need not grow. */
+    if (held->size && held->size <= size && held->size <= MAX_FRAGMENT) {
+        fp_buffer *joined = &stream->turn->space->joined;
+        joined->size = 0;
+        if (!fp_buffer_reserve(joined, held->size + size)) {
+            fp_buffer_put(joined, fp_buffer_data(held), held->size);
+            fp_buffer_put(joined, data, size);
+            fp_buffer_free(held);
+            data = fp_buffer_data(joined);
+            size = joined->size;
+        }
+    }
     if (held->size) {
         error = fp_buffer_append(held, data, size);
         if (!error)
@@ -163,8 +187,8 @@ static void follow_stop(fp_stream *stream) {
 }
 
 void fp_handle_input(fp_stream *stream, unsigned filter_flags) {
-    const fp_turn *turn = stream->turn;
-    bool last = filter_flags & FP_FILTER_CLOSED;
+    const fp_stream_turn *turn = stream->turn;
+    bool last = filter_flags & (FP_FILTER_CLOSED | FP_FILTER_FAILED);
     if (stream->in.state == FP_IN_WAITING && (turn->fed_size || last))
         fp_move_input(stream, FP_IN_READY);
     if (stream->in.state == FP_IN_READY && last)
@@ -177,6 +201,6 @@ void fp_handle_input(fp_stream *stream, unsigned filter_flags) {
             end_input(stream);
     }
     follow_stop(stream);
-    if (stream->in.state >= FP_IN_DISCARDING)
+    if (stream->in.state >= FP_IN_DISCARDING && stream->error != FP_INCOMPLETE)
         fp_buffer_free(&stream->in.held);
 }

@@ -24,6 +24,7 @@ ptrdiff_t fp_call_native(fp_stream *stream, fp_workspace *space, const char *dat
     /* TLS or `open` may have entered the host. Only echo is too brief to be worth leaving for. */
     if (stream->protocol->native != fp_echo)
         fp_workspace_leave(space);
+    fp_workspace_mark_call(space);
     return stream->protocol->native(&stream->call, data, size);
 }
 

@@ -13,7 +13,7 @@
 /* Returns where replies are appended, or NULL if memory ran out. A lent reply is copied there
  * first, so that both go in one send. */
 static fp_buffer *open_outbox(fp_stream *stream) {
-    fp_turn *turn = stream->turn;
+    fp_stream_turn *turn = stream->turn;
     fp_buffer *outbox = stream->protocol->filter ? &turn->space->replies : &turn->space->stage;
     if (turn->lent && fp_buffer_append(outbox, turn->lent, stream->out.staged))
         return NULL;
@@ -23,10 +23,12 @@ static fp_buffer *open_outbox(fp_stream *stream) {
 
 static void stage_as_is(fp_stream *stream, const fp_buffer *bytes) {
     fp_buffer *outbox = open_outbox(stream);
-    if (!outbox || fp_buffer_append(outbox, fp_buffer_data(bytes), bytes->size))
+    if (!outbox || fp_buffer_append(outbox, fp_buffer_data(bytes), bytes->size)) {
         fp_stream_break(stream, FP_NO_MEMORY);
-    else
-        stream->out.staged += bytes->size;
+        return;
+    }
+    stream->out.staged += bytes->size;
+    stream->turn->posted += bytes->size;
 }
 
 void fp_obey_requests(fp_stream *stream, bool seal) {
@@ -80,36 +82,12 @@ bool fp_stream_lend(fp_stream *stream, const char *data, size_t size, void *owne
 
 bool fp_lend_message(fp_stream *stream, const char *data, size_t size) {
     /* The block stays until the workspace is reset, and plaintext until it is encrypted again. */
-    const fp_turn *turn = stream->turn;
+    const fp_stream_turn *turn = stream->turn;
     return (uintptr_t)data - (uintptr_t)turn->fed < turn->fed_size && lend(stream, data, size);
 }
 
-void fp_stream_defer(fp_stream *stream, fp_pending *pending) {
-    fp_link_init(&pending->link);
-    stream->out.in_flight++;
-}
-
-void fp_stream_resolve(fp_stream *stream, fp_pending *pending) {
-    FP_INVARIANT(stream->out.in_flight);
-    fp_unlink(&pending->link);
-    stream->out.in_flight--;
-}
-
-bool fp_stream_takes_replies(const fp_stream *stream) {
-    return stream->out.state < FP_OUT_FLUSHING && !stream->out.series;
-}
-
-void fp_stream_begin_series(fp_stream *stream) { stream->out.series = true; }
-
-void fp_stream_end_series(fp_stream *stream) { stream->out.series = false; }
-
-bool fp_stream_wants_item(fp_stream *stream) {
-    fp_sync(stream);
-    return stream->out.series && fp_has_room(stream) && stream->turn->items++ < FP_TURN_LIMIT;
-}
-
 static void encrypt_replies(fp_stream *stream, bool last) {
-    fp_turn *turn = stream->turn;
+    fp_stream_turn *turn = stream->turn;
     fp_buffer *stage = &turn->space->stage;
     const char *data = turn->lent ? turn->lent : fp_buffer_data(&turn->space->replies);
     size_t before = stage->size;
@@ -120,7 +98,9 @@ static void encrypt_replies(fp_stream *stream, bool last) {
 }
 
 void fp_prepare_output(fp_stream *stream, bool flush, bool last) {
-    fp_turn *turn = stream->turn;
+    fp_stream_turn *turn = stream->turn;
+    bool has_replies = stream->out.staged > turn->posted;
+    turn->has_output |= stream->out.staged > 0;
     if (stream->protocol->filter) {
         if (fp_stream_has_ended(stream))
             stream->out.staged = 0;
@@ -130,17 +110,21 @@ void fp_prepare_output(fp_stream *stream, bool flush, bool last) {
     }
     if (!turn->lent)
         turn->staged_at = turn->space->stage.size - stream->out.staged;
+    if (has_replies && stream->out.staged > turn->posted)
+        turn->replied += stream->out.staged - turn->posted;
+    turn->posted = 0;
 }
 
-static const char *unsent_staged(const fp_turn *turn) {
+static const char *unsent_staged(const fp_stream_turn *turn) {
     return (turn->lent ? turn->lent : turn->space->stage.memory + turn->staged_at) + turn->sent;
 }
 
 void fp_keep_unsent(fp_stream *stream) {
-    fp_turn *turn = stream->turn;
+    fp_stream_turn *turn = stream->turn;
     fp_buffer *stage = &turn->space->stage, *queue = &stream->out.queue;
     size_t unsent = fp_stream_has_ended(stream) ? 0 : stream->out.staged - turn->sent;
     bool whole_stage = !turn->lent && !turn->staged_at && stream->out.staged == stage->size;
+    turn->has_written |= unsent && !queue->size; /* the peer's time to read it starts now */
     if (unsent >= HAND_OVER_SIZE && whole_stage && !queue->size) {
         *queue = *stage;
         *stage = (fp_buffer){0};
@@ -174,4 +158,26 @@ void fp_stream_sent(fp_stream *stream, size_t size) {
         stream->turn->sent += size;
     stream->clock.progress |= stream->in.state != FP_IN_HANDSHAKE;
     stream->clock.undelivered = FP_UNASKED;
+    stream->turn->has_written = true;
+}
+
+void fp_publish_backlog(fp_stream *stream) {
+    if (!fp_stream_has_ended(stream))
+        fp_mailbox_set_backlog(&stream->mailbox, stream->out.queue.size, stream->turn->replied);
+    stream->turn->replied = 0;
+}
+
+void fp_stream_push(fp_stream *stream) {
+    fp_workspace *space = stream->turn->space;
+    fp_sync(stream);
+    if (!stream->out.staged)
+        return;
+    fp_prepare_output(stream, false, false);
+    bool entered = space->entered;
+    fp_workspace_leave(space);
+    stream->transport->push(stream);
+    fp_keep_unsent(stream);
+    fp_publish_backlog(stream);
+    if (entered)
+        fp_workspace_enter(space);
 }

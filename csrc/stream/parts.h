@@ -14,8 +14,12 @@ typedef struct {
 void fp_mailbox_init(fp_mailbox *mailbox);
 /* With `seal`, later sends are refused. */
 fp_requests fp_mailbox_take(fp_mailbox *mailbox, bool seal);
-void fp_mailbox_set_backlog(fp_mailbox *mailbox, size_t backlog);
+void fp_mailbox_set_backlog(fp_mailbox *mailbox, size_t backlog, size_t new_replies);
 void fp_mailbox_close(fp_mailbox *mailbox, bool failed);
+void fp_request_turn(fp_stream *stream);
+
+/* quota.c */
+void fp_update_share(fp_stream *stream, bool new_message);
 
 /* deadline.c */
 void fp_update_clock(fp_stream *stream, fp_time now);
@@ -27,6 +31,7 @@ void fp_obey_requests(fp_stream *stream, bool seal);
 void fp_prepare_output(fp_stream *stream, bool flush, bool last);
 /* Moves what is staged and unsent out of the workspace. */
 void fp_keep_unsent(fp_stream *stream);
+void fp_publish_backlog(fp_stream *stream);
 /* Like fp_stream_lend, for a message that the workspace holds. */
 bool fp_lend_message(fp_stream *stream, const char *data, size_t size);
 
@@ -34,6 +39,9 @@ static inline void fp_sync(fp_stream *stream) {
     if (fp_load(&stream->mailbox.requests))
         fp_obey_requests(stream, false);
 }
+
+/* series.c */
+void fp_ration_series(fp_stream *stream, fp_time now);
 
 /* native.c */
 void fp_init_native(fp_stream *stream);

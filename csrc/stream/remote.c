@@ -33,6 +33,12 @@ static void request(fp_stream *stream, int what) {
         stream->transport->wake(stream);
 }
 
+void fp_request_turn(fp_stream *stream) {
+    fp_lock(&stream->mailbox.lock);
+    request(stream, WANT_TURN);
+    fp_unlock(&stream->mailbox.lock);
+}
+
 static void request_abort(fp_stream *stream, int reason) {
     if (!stream->mailbox.abort_reason)
         stream->mailbox.abort_reason = reason;
@@ -47,8 +53,8 @@ static int post_bytes(fp_stream *stream, const char *data, size_t size, bool fra
         return FP_CLOSED;
     }
     const fp_framing *framing = &stream->protocol->framing;
-    size_t total =
-        box->posted.size + box->backlog + size + (framed ? fp_framing_overhead(framing) : 0);
+    size_t total = box->posted.size + box->backlog - box->exempt + size +
+                   (framed ? fp_framing_overhead(framing) : 0);
     if (total > stream->limits->max_write_buffer) {
         request_abort(stream, FP_WRITE_BUFFER_FULL);
         return FP_WRITE_BUFFER_FULL;
@@ -154,11 +160,14 @@ fp_requests fp_mailbox_take(fp_mailbox *box, bool seal) {
     return requests;
 }
 
-void fp_mailbox_set_backlog(fp_mailbox *box, size_t backlog) {
-    if (box->backlog == backlog)
+void fp_mailbox_set_backlog(fp_mailbox *box, size_t backlog, size_t new_replies) {
+    /* We do not keep track of which bytes have gone, and take it that replies go last. */
+    size_t exempt = box->exempt + new_replies < backlog ? box->exempt + new_replies : backlog;
+    if (box->backlog == backlog && box->exempt == exempt)
         return;
     fp_lock(&box->lock);
     box->backlog = backlog;
+    box->exempt = exempt;
     if (!backlog && !box->posted.size)
         wake_drainers(box);
     fp_unlock(&box->lock);

@@ -11,6 +11,8 @@
 /* For `clock.undelivered`: bytes have gone since the transport last said. */
 #define FP_UNASKED INT_MAX
 
+static inline fp_time fp_later(fp_time a, fp_time b) { return a > b ? a : b; }
+
 bool fp_input_may_move(int from, int to);
 bool fp_output_may_move(int from, int to);
 
@@ -37,6 +39,11 @@ static inline bool fp_has_room(const fp_stream *stream) {
            stream->out.queue.size + stream->out.staged <= stream->limits->write_high_water;
 }
 
+/* Nothing may be left waiting while the next item blocks. */
+static inline bool fp_has_room_for_item(const fp_stream *stream) {
+    return fp_has_room(stream) && !(stream->limits->callbacks_block && stream->out.queue.size);
+}
+
 /* Whether a whole message would be handled now. */
 static inline bool fp_takes_messages(const fp_stream *stream) {
     return stream->in.state >= FP_IN_WAITING && stream->in.state <= FP_IN_LAST &&
@@ -49,10 +56,13 @@ static inline bool fp_awaits_input(const fp_stream *stream) {
     return stream->in.state <= FP_IN_WAITING;
 }
 
-static inline bool fp_inside_message(const fp_stream *stream) { return stream->in.held.size > 0; }
+static inline bool fp_inside_message(const fp_stream *stream) {
+    return stream->in.held.size || stream->in.mid_record;
+}
 
 static inline const fp_protocol *fp_enter_host(fp_stream *stream) {
     fp_workspace_enter(stream->turn->space);
+    fp_workspace_mark_call(stream->turn->space);
     return stream->protocol;
 }
 

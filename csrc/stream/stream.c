@@ -6,7 +6,12 @@ void fp_stream_init(fp_stream *stream, const fp_protocol *protocol, const fp_lim
     stream->protocol = protocol;
     stream->limits = limits;
     stream->transport = transport;
-    stream->clock.probe_at = FP_NEVER;
+    stream->clock.message_due = stream->clock.rest_until = stream->clock.probe_at = FP_NEVER;
+    stream->clock.message_left = limits->message_timeout;
+    stream->in.held.paged = limits->quota != NULL; /* or the process would outgrow the quota */
+    fp_link_init(&stream->out.pending);
+    fp_link_init(&stream->share.reader);
+    fp_link_init(&stream->share.held_back);
     fp_mailbox_init(&stream->mailbox);
     fp_init_native(stream);
 }
@@ -21,6 +26,8 @@ int fp_stream_error(const fp_stream *stream) { return stream->error; }
 
 ptrdiff_t fp_stream_native_code(const fp_stream *stream) { return stream->native_code; }
 
+const fp_buffer *fp_stream_partial(const fp_stream *stream) { return &stream->in.held; }
+
 void fp_stream_switch(fp_stream *stream, const fp_protocol *protocol) {
     FP_INVARIANT(protocol->filter == stream->protocol->filter);
     fp_lock(&stream->mailbox.lock);
@@ -33,8 +40,10 @@ void fp_stream_switch(fp_stream *stream, const fp_protocol *protocol) {
 }
 
 static bool wants_resume(const fp_stream *stream) {
-    return stream->out.state < FP_OUT_FLUSHING &&
-           (stream->out.notified || (stream->out.series && fp_has_room(stream)));
+    if (stream->out.notified)
+        return stream->out.state < FP_OUT_FLUSHING;
+    return stream->out.series && stream->clock.rest_until == FP_NEVER &&
+           fp_has_room_for_item(stream);
 }
 
 static bool replies_are_done(const fp_stream *stream) {
@@ -54,8 +63,8 @@ void fp_stream_run(fp_stream *stream) {
     if (filter && stream->turn->fed_size)
         filter_flags = fp_decrypt_input(stream);
     if (wants_resume(stream)) {
+        stream->clock.progress |= stream->out.notified;
         stream->out.notified = false; /* first: a notice that comes during the call is a new one */
-        stream->clock.progress = true;
         fp_enter_host(stream)->callbacks.resume(stream);
         fp_sync(stream);
     }
@@ -71,9 +80,6 @@ void fp_stream_run(fp_stream *stream) {
 
 bool fp_stream_end_turn(fp_stream *stream, fp_time now) {
     fp_keep_unsent(stream);
-    stream->turn->space->turns--;
-    stream->turn = NULL;
-
     bool flushed = stream->out.state == FP_OUT_FLUSHING && !stream->out.queue.size;
     if (flushed) {
         fp_move_output(stream, FP_OUT_LINGERING);
@@ -81,10 +87,13 @@ bool fp_stream_end_turn(fp_stream *stream, fp_time now) {
     }
     if (stream->out.state == FP_OUT_LINGERING && stream->in.state == FP_IN_ENDED)
         fp_move_output(stream, FP_OUT_ENDED);
-    if (!fp_stream_has_ended(stream)) {
-        fp_update_clock(stream, now);
-        fp_mailbox_set_backlog(&stream->mailbox, stream->out.queue.size);
-    }
+    if (stream->limits->quota)
+        fp_update_share(stream, stream->turn->has_handled);
+    fp_publish_backlog(stream);
+    fp_ration_series(stream, now);
+    fp_update_clock(stream, now);
+    stream->turn->space->turns--;
+    stream->turn = NULL;
     return flushed;
 }
 
@@ -95,6 +104,8 @@ bool fp_stream_has_work(const fp_stream *stream) {
 
 void fp_stream_detach(fp_stream *stream) {
     FP_INVARIANT(fp_stream_has_ended(stream) && !stream->turn);
+    if (stream->limits->quota)
+        fp_update_share(stream, false);
     fp_mailbox_close(&stream->mailbox, stream->error != 0);
     fp_buffer_free(&stream->out.queue);
 }
@@ -108,6 +119,7 @@ void fp_stream_report_end(fp_stream *stream, fp_workspace *space) {
         fp_call_native(stream, space, NULL, 0);
     if (stream->data || protocol->callbacks.report_close || handler_failed) {
         fp_workspace_enter(space);
+        fp_workspace_mark_call(space);
         protocol->callbacks.closed(stream);
     }
     fp_buffer_free(&stream->in.held);

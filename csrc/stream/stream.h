@@ -16,6 +16,7 @@
 
 #include "os/sync.h"
 
+#include "stream/quota.h"
 #include "stream/workspace.h"
 
 /* Messages, and items of a series, for one stream in one turn. */
@@ -54,6 +55,8 @@ typedef struct {
     void (*wake)(fp_stream *stream);
     /* Any thread: the last reference is gone. */
     void (*destroy)(fp_stream *stream);
+    /* For fp_stream_push: sends what is offered. */
+    void (*push)(fp_stream *stream);
 } fp_transport;
 
 /* What a stream has in a workspace during one turn. The transport provides the memory. */
@@ -63,8 +66,14 @@ typedef struct {
     size_t fed_size;
     const char *lent; /* the staged bytes, if they are not in the workspace */
     size_t staged_at, sent;
-    int items; /* drawn from a series */
-} fp_turn;
+    size_t posted;  /* of the staged bytes, those from fp_stream_send */
+    size_t replied; /* and the others, once they are ready to offer */
+    bool has_handled, has_discarded, has_output, has_written;
+
+    /* Of a series. */
+    int items, empty_run;
+    size_t staged_before; /* the last item */
+} fp_stream_turn;
 
 /* What other threads share with the one that runs the turns. */
 typedef struct {
@@ -75,6 +84,7 @@ typedef struct {
     fp_mutex lock;
     fp_buffer posted; /* sent, and not yet taken by a turn */
     size_t backlog;   /* taken, and not yet gone; only turns write it */
+    size_t exempt;    /* as much of that as may be replies, which max_write_buffer leaves out */
     fp_link drainers;
     bool pause_wanted, close_wanted, lost_bytes;
     bool gone; /* until then, the transport is alive */
@@ -84,8 +94,8 @@ struct fp_stream {
     const fp_protocol *protocol; /* changed under the lock */
     const fp_limits *limits;
     const fp_transport *transport;
-    void *data;    /* the host's */
-    fp_turn *turn; /* NULL between turns */
+    void *data;           /* the host's */
+    fp_stream_turn *turn; /* NULL between turns */
     int error;
 
     struct {
@@ -93,6 +103,7 @@ struct fp_stream {
         bool paused;
         bool opened;        /* it got past the handshake */
         bool heard;         /* a message was handled: ever, or else since overtime began */
+        bool mid_record;    /* the filter holds bytes too */
         fp_buffer held;     /* received, and not yet handled */
         size_t scanned;     /* see fp_framing_cut */
         size_t stop_budget; /* what is left to read of the backlog */
@@ -103,17 +114,24 @@ struct fp_stream {
         bool series;   /* the host has one to draw from */
         bool notified; /* `resume` is owed a call */
         size_t in_flight;
+        fp_link pending; /* those of them that have not arrived, oldest first */
         size_t staged;   /* in this turn */
         fp_buffer queue; /* left from earlier turns */
     } out;
 
     struct {
-        bool progress; /* in this turn */
-        bool closing;  /* we chose to close, so the peer's time to read is limited */
+        bool progress;     /* in this turn */
+        bool closing;      /* we chose to close, so the peer's time to read is limited */
+        uint8_t doublings; /* of the time between probes */
         int undelivered;
-        fp_time active_at, discarded_at, probe_at;
+        fp_time active_at;  /* the last progress in either direction */
+        fp_time written_at; /* the last of output, or when that began to wait */
+        fp_time discarded_at;
+        fp_time message_left;                      /* of message_timeout */
+        fp_time message_due, rest_until, probe_at; /* or FP_NEVER */
     } clock;
 
+    fp_share share;
     fp_call call;
     ptrdiff_t native_code;
     fp_mailbox mailbox;
@@ -123,18 +141,21 @@ struct fp_stream {
 void fp_stream_init(fp_stream *stream, const fp_protocol *protocol, const fp_limits *limits,
                     const fp_transport *transport);
 
-static inline void fp_stream_begin_turn(fp_stream *stream, fp_turn *turn, fp_workspace *space) {
-    *turn = (fp_turn){.space = space};
+static inline void fp_stream_begin_turn(fp_stream *stream, fp_stream_turn *turn,
+                                        fp_workspace *space) {
+    *turn = (fp_stream_turn){.space = space};
     stream->turn = turn;
     space->turns++;
 }
 
 bool fp_stream_wants_input(const fp_stream *stream);
+/* How much of `size` the quota lets it take now. If that is 0, try fp_stream_missing. */
+size_t fp_stream_read_limit(fp_stream *stream, size_t size);
+/* How many of these bytes, which are next to come, would finish its message, or 0. */
+size_t fp_stream_missing(fp_stream *stream, const char *data, size_t size);
 /* `size` bytes were received at fp_workspace_room. 0 is the end of the input. */
 void fp_stream_feed(fp_stream *stream, size_t size);
 void fp_stream_run(fp_stream *stream);
-/* Before fp_stream_run: takes back the replies of this turn. */
-void fp_stream_retract(fp_stream *stream);
 /* Returns how many bytes are next to go, and where they are until the stream's next call. */
 size_t fp_stream_offer(fp_stream *stream, const char **data);
 void fp_stream_sent(fp_stream *stream, size_t size);
@@ -176,6 +197,17 @@ static inline bool fp_stream_is_backed_up(const fp_stream *stream) {
     return stream->out.queue.size > 0;
 }
 
+/* Whether the quota keeps it from reading. It is woken when that ends. */
+static inline bool fp_stream_is_held_back(const fp_stream *stream) {
+    return stream->share.is_held_back;
+}
+
+/* Whether no more messages will be handled. */
+static inline bool fp_stream_input_is_over(const fp_stream *stream) {
+    return stream->in.state >= FP_IN_DISCARDING;
+}
+
+/* Whether the peer will send no more. */
 static inline bool fp_stream_input_ended(const fp_stream *stream) {
     return stream->in.state == FP_IN_LAST || stream->in.state == FP_IN_ENDED;
 }

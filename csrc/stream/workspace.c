@@ -6,6 +6,7 @@
 
 int fp_workspace_open(fp_workspace *space, size_t block_size) {
     space->block_size = block_size;
+    space->empty_until = -FP_NEVER;
     space->block = fp_block_create(block_size);
     return space->block ? FP_OK : FP_NO_MEMORY;
 }
@@ -35,6 +36,7 @@ void fp_workspace_reset(fp_workspace *space, size_t keep) {
     fp_buffer_reset(&space->stage, keep);
     fp_buffer_reset(&space->plaintext, keep);
     fp_buffer_reset(&space->replies, keep);
+    fp_buffer_reset(&space->joined, keep);
     space->block_used = 0;
     space->spent = space->pin_count;
 }

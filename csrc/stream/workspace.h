@@ -18,13 +18,19 @@ typedef struct {
     fp_buffer stage;     /* what is to be sent, for one stream after another */
     fp_buffer plaintext; /* what the filter made of the running stream's input */
     fp_buffer replies;   /* the running stream's, on their way to the filter */
+    fp_buffer joined;    /* the running stream's input, with what it held put before it */
     size_t turns;        /* that have begun and not ended */
 
     /* Owners of lent replies. The first `spent` have been sent, and wait for the next entry. */
     void *pins[FP_MAX_PINS];
     size_t pin_count, spent, pinned_bytes;
 
-    fp_atomic64 messages; /* any thread may read it */
+    /* The ration of empty items: see series.c. */
+    fp_time empty_until;
+    bool rationed;
+
+    /* Any thread may read these. `calls` changes with each callback, and is odd during one. */
+    fp_atomic64 messages, calls;
 } fp_workspace;
 
 int fp_workspace_open(fp_workspace *space, size_t block_size);
@@ -38,9 +44,18 @@ void fp_workspace_reset(fp_workspace *space, size_t keep);
 /* Inside the host: lets go of the replies that have been sent. */
 void fp_workspace_unpin(fp_workspace *space);
 
+static inline void fp_workspace_mark_call(fp_workspace *space) {
+    fp_count(&space->calls, 1 + fp_load64(&space->calls) % 2);
+}
+
+static inline void fp_workspace_mark_no_call(fp_workspace *space) {
+    fp_count(&space->calls, fp_load64(&space->calls) % 2);
+}
+
 static inline void fp_workspace_enter(fp_workspace *space) {
     if (space->entered)
         return;
+    fp_workspace_mark_no_call(space); /* waiting to get in is no fault of a callback's */
     space->entered = true;
     if (space->host.enter)
         space->host.enter(space->thread);
@@ -52,6 +67,7 @@ static inline void fp_workspace_leave(fp_workspace *space) {
     if (space->entered && space->host.leave)
         space->host.leave(space->thread);
     space->entered = false;
+    fp_workspace_mark_no_call(space);
 }
 
 #endif

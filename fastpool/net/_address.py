@@ -1,15 +1,17 @@
 """Addresses: reading them, listening on them and connecting to them."""
 
+import collections
 import contextlib
 import errno
 import os
 import socket
 import stat
+import time
 from typing import Any, TypeAlias
 
 from fastpool import _checks
 
-Address: TypeAlias = tuple[str, int] | str | os.PathLike[str]
+Address: TypeAlias = tuple[str, int] | tuple[str, int, int, int] | str | os.PathLike[str]
 FORMS = "(host, port), 'host:port', '[::1]:port', a Path or 'unix:PATH'"
 # The system cuts this down to its own limit. socket.SOMAXCONN is only what Python was built with.
 MAX_BACKLOG = 2**31 - 1
@@ -22,7 +24,11 @@ class UnixPath(str):
         return str(self)
 
 
-def parse(address: Address) -> tuple[str, int] | UnixPath:
+# IPv6 has a flow label and a scope too, where they were given.
+Target: TypeAlias = tuple[str, int] | tuple[str, int, int, int] | UnixPath
+
+
+def parse(address: Address) -> Target:
     if isinstance(address, os.PathLike):
         return _unix_path(os.fsdecode(address))
     if isinstance(address, str):
@@ -38,7 +44,22 @@ def parse(address: Address) -> tuple[str, int] | UnixPath:
         raise TypeError(f"address must be {FORMS}, not {address!r}")
     if not isinstance(address[0], str):
         raise TypeError(f"the address's host must be a str, not {type(address[0]).__name__}")
-    return address[0], _checks.integer("the address's port", address[1], 0, 65535)
+    host, number = address[0], _checks.integer("the address's port", address[1], 0, 65535)
+    if len(address) == 2 or not any(address[2:]):
+        return host, number
+    flow = _checks.integer("the address's flow label", address[2], 0, 2**20 - 1)
+    return host, number, flow, _checks.integer("the address's scope", address[3], 0, 2**32 - 1)
+
+
+def _resolve(target: tuple[Any, ...], passive: bool) -> list[tuple[socket.AddressFamily, Any]]:
+    host, flags = (target[0] or None, socket.AI_PASSIVE) if passive else (target[0], 0)
+    found = socket.getaddrinfo(host, target[1], 0, socket.SOCK_STREAM, 0, flags)
+    if not found:
+        raise OSError("the name has no address")
+    return [
+        (family, name[:2] + target[2:] if family == socket.AF_INET6 and target[2:] else name)
+        for family, _, _, _, name in found
+    ]
 
 
 def _unix_path(path: str) -> UnixPath:
@@ -85,20 +106,19 @@ class Listener:
         except BaseException:
             self.close()
             raise
+        if isinstance(name, tuple) and name[3:] > (0,) and "%" not in name[0]:
+            name = (f"{name[0]}%{name[3]}", name[1])  # a link-local address needs its scope
         self.address: tuple[str, int] | UnixPath = (
             (name[0], name[1]) if isinstance(name, tuple) else UnixPath(os.fsdecode(name))
         )
 
-    def _bind(self, target: tuple[str, int] | UnixPath, reuse_port: bool) -> socket.socket:
+    def _bind(self, target: Target, reuse_port: bool) -> socket.socket:
         name: Any
         if isinstance(target, UnixPath):
             family, name = socket.AF_UNIX, str(target)
             _remove_if_stale(name)
         else:
-            found = socket.getaddrinfo(
-                target[0] or None, target[1], type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE
-            )
-            family, _, _, _, name = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+            family, name = min(_resolve(target, True), key=lambda one: one[0] != socket.AF_INET)
         sock = socket.socket(family)
         try:
             # On Windows this would let us take a busy port, and a restart does not need it.
@@ -153,14 +173,52 @@ def _remove_if_stale(path: str) -> None:
             os.unlink(path)
 
 
-def connect(target: tuple[str, int] | UnixPath, timeout: float | None) -> socket.socket:
-    timeout = None if timeout is None or timeout > 1e6 else timeout
+def connect(target: Target, deadline: float) -> socket.socket:
+    """``deadline`` is by ``time.perf_counter``, and may be infinite."""
     try:
-        if not isinstance(target, UnixPath):
-            return socket.create_connection(target, timeout)
-        with socket.socket(socket.AF_UNIX) as sock:
-            sock.settimeout(timeout)
-            sock.connect(target)
-            return sock.dup()
+        if isinstance(target, UnixPath):
+            return _connect_unix(target, deadline)
+        return _connect_any(collections.deque(_resolve(target, False)), deadline)
     except OSError as error:
         raise _naming(error, "connect to", target) from None
+
+
+def _attempt(family: socket.AddressFamily, name: Any, timeout: float) -> socket.socket:
+    sock = socket.socket(family)
+    try:
+        sock.settimeout(None if timeout > 1e6 else max(timeout, 0.001))
+        sock.connect(name)
+    except BaseException:
+        sock.close()
+        raise
+    return sock
+
+
+def _connect_any(
+    untried: collections.deque[tuple[socket.AddressFamily, Any]], deadline: float
+) -> socket.socket:
+    """Each address gets an equal share of the time left. Slow ones get what the others leave."""
+    slow: collections.deque[tuple[socket.AddressFamily, Any]] = collections.deque()
+    while True:
+        share = (deadline - time.perf_counter()) / len(untried)
+        address = untried.popleft()
+        try:
+            return _attempt(*address, share)
+        except OSError as error:
+            if isinstance(error, TimeoutError) and error.errno is None:
+                slow.append(address)
+            if not untried and time.perf_counter() < deadline:
+                untried, slow = slow, untried
+            if not untried:
+                raise
+
+
+def _connect_unix(path: UnixPath, deadline: float) -> socket.socket:
+    # With a timeout, a socket fails at once on a full backlog, where a blocking one would wait.
+    while True:
+        try:
+            return _attempt(socket.AF_UNIX, path, deadline - time.perf_counter())
+        except BlockingIOError:
+            if time.perf_counter() >= deadline:
+                raise TimeoutError("timed out") from None
+            time.sleep(0.005)

@@ -35,6 +35,7 @@ cdef Connection create_connection(fp_stream *stream):
     cdef Connection connection
     try:
         connection = Connection.__new__(Connection, Connection)
+        connection.context = PyContext_CopyCurrent()
     except MemoryError:
         core.fp_stream_break(stream, core.FP_NO_MEMORY)
         return None
@@ -46,24 +47,37 @@ cdef Connection create_connection(fp_stream *stream):
     return connection
 
 
-cdef inline Connection connection_of(fp_stream *stream):
-    # None if memory ran out.
-    cdef void *connection = core.fp_stream_data(stream)
-    return <Connection>connection if connection != NULL else create_connection(stream)
+cdef inline Connection enter(fp_stream *stream, bint replying):
+    # Enters the connection's context, or returns None if memory ran out.
+    cdef void *data = core.fp_stream_data(stream)
+    cdef Connection connection = <Connection>data if data != NULL else create_connection(stream)
+    if connection is not None:
+        PyContext_Enter(connection.context)
+        if replying and connection.service.callbacks_block:
+            connection.pusher = PyThread_get_thread_ident()
+    return connection
+
+
+cdef inline void leave(Connection connection) noexcept:
+    connection.pusher = 0
+    PyContext_Exit(connection.context)
 
 
 cdef void on_open(fp_stream *stream) noexcept:
-    cdef Connection connection = connection_of(stream)
+    cdef Connection connection = enter(stream, True)
     if connection is None:
         return
     try:
-        connection.service.on_connect(connection)
+        result = connection.service.on_connect(connection)
+        if result is not None:
+            check_ignored(connection.service, "on_connect", result)
     except BaseException as error:
         fail(connection, error)
+    leave(connection)
 
 
 cdef void on_message(fp_stream *stream, const char *data, size_t size) noexcept:
-    cdef Connection connection = connection_of(stream)
+    cdef Connection connection = enter(stream, True)
     if connection is None:
         return
     try:
@@ -78,45 +92,45 @@ cdef void on_message(fp_stream *stream, const char *data, size_t size) noexcept:
             accept(connection, reply)
     except BaseException as error:
         fail(connection, error)
+    leave(connection)
 
 
 cdef void on_resume(fp_stream *stream) noexcept:
-    cdef Connection connection = connection_of(stream)
-    draw(connection)
-    accept_results(connection)
+    cdef Connection connection = enter(stream, True)
+    try:
+        draw(connection)
+        accept_results(connection)
+    finally:
+        leave(connection)
 
 
 cdef unsigned on_decrypt(fp_stream *stream, const char *data, size_t size,
                          fp_buffer *out) noexcept:
-    cdef Connection connection = connection_of(stream)
+    cdef Connection connection = enter(stream, False)  # for the context's own callbacks
+    cdef unsigned flags = core.FP_FILTER_FAILED
     if connection is None:
-        return core.FP_FILTER_FAILED
+        return flags
     try:
         if connection.tls is None:
             connection.tls = Tls(connection.service.ssl, True)
-        connection.tls.decrypt(data, size, out)
+        flags = connection.tls.decrypt(data, size, out)
+        if flags & core.FP_FILTER_FAILED:
+            remember(connection, connection.tls.take_error())
     except BaseException as error:
         remember(connection, error)
-        return core.FP_FILTER_FAILED
-    return (
-        connection.tls.established * core.FP_FILTER_READY
-        | connection.tls.at_eof * core.FP_FILTER_CLOSED
-    )
+    leave(connection)
+    return flags
 
 
 cdef fp_bool on_encrypt(fp_stream *stream, const char *data, size_t size, fp_bool last,
                         fp_buffer *out) noexcept:
-    cdef Connection connection = connection_of(stream)
-    cdef bytes ciphertext
-    if connection is None or connection.tls is None:
+    if core.fp_stream_data(stream) == NULL:
         return True
-    try:
-        ciphertext = connection.tls.encrypt(data, size, last)
-        check(core.fp_buffer_append(out, ciphertext, len(ciphertext)), NULL)
-    except BaseException as error:
-        remember(connection, error)
-        return False
-    return True
+    cdef Connection connection = <Connection>core.fp_stream_data(stream)
+    if connection.tls is None or connection.tls.encrypt(data, size, last, out):
+        return True
+    remember(connection, connection.tls.take_error())
+    return False
 
 
 cdef object reason_for_end(Connection connection):
@@ -126,21 +140,19 @@ cdef object reason_for_end(Connection connection):
     if code == core.FP_NATIVE_FAILED:
         error = NativeError(core.fp_stream_native_code(connection.stream))
     else:
-        error = exception_for(code, &connection.service.framing) if code else None
+        error = exception_of(connection.stream) if code else None
     if code in (core.FP_NATIVE_FAILED, core.FP_HOLDS_DELIMITER, core.FP_EXCEEDS_PREFIX):
         report(connection, error)
     return error
 
 
-cdef void on_closed(fp_stream *stream) noexcept:
-    cdef Connection connection = connection_of(stream)
-    if connection is None:
-        return
-    Py_DECREF(connection)
-    core.fp_stream_set_data(stream, NULL)
-    abandon_replies(connection)
-    error = reason_for_end(connection)
-    connection.error = None
+cdef int report_end(Connection connection) except -1:
+    close_iterator(connection)
+    abandon_futures(connection)
+    try:
+        error = reason_for_end(connection)
+    except MemoryError as second:  # a partial message can be large
+        error = second
     on_close = connection.service.on_close
     if on_close is not None:
         try:
@@ -149,6 +161,20 @@ cdef void on_closed(fp_stream *stream) noexcept:
             report(connection, second)
     elif error is not None:
         logger.debug("%r ended with %r", connection, error)
+    return 0
+
+
+cdef void on_closed(fp_stream *stream) noexcept:
+    cdef Connection connection = enter(stream, False)
+    if connection is None:
+        return
+    Py_DECREF(connection)
+    core.fp_stream_set_data(stream, NULL)
+    try:
+        report_end(connection)
+    finally:
+        leave(connection)
+        connection.error = connection.context = None
 
 
 cdef core.fp_filter tls_filter

@@ -1,318 +1,498 @@
-"""A client's end of a connection: framed messages over a socket, on the calling thread.
+"""A client's end of a connection: a stream that the calling threads drive.
 
-One thread at a time may send, and one may receive. Client sees to that.
+An interrupt can be raised wherever Python code runs. Here that is in four places: waiting for a
+lock, taking a view of a message, the ssl module, and our own checks for signals. The first two come
+before anything has changed. One in the ssl module leaves its session in doubt, and closes the
+client. A check comes between turns, and closes it if the call has sent a part of what it must, or
+has a reply on its way.
 """
 
 cimport cython
 from cpython.buffer cimport PyBuffer_Release
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.exc cimport PyErr_CheckSignals
-from libc.string cimport memset
+from cpython.memoryview cimport PyMemoryView_GET_BUFFER
+from cpython.pythread cimport PyThread_get_thread_ident
+from libc.stdint cimport int64_t
 
 from fastpool._os cimport (
-    FP_MILLISECOND, FP_SECOND, fp_add, fp_atomic, fp_bool, fp_earlier, fp_exchange, fp_load, fp_now,
-    fp_spin, fp_spin_until, fp_time,
+    FP_MILLISECOND, FP_NEVER, FP_SECOND, fp_add, fp_atomic, fp_atomic64, fp_bool, fp_earlier,
+    fp_load, fp_load64, fp_now, fp_replace64, fp_time,
 )
 from fastpool._wait cimport deadline_after
 from fastpool.net cimport _core as core
-from fastpool.net._convert cimport check, load_framing, view_bytes
-from fastpool.net._core cimport fp_buffer, fp_frame, fp_framing, fp_socket
+from fastpool.net._convert cimport check, exception_for, exception_of, load_framing, view_bytes
+from fastpool.net._core cimport (
+    FP_CLIENT_CANNOT_SEND, FP_CLIENT_INPUT_OVER, FP_CLIENT_NEEDS_INPUT, FP_CLIENT_RETRY,
+    FP_CLIENT_UNSENT, fp_buffer, fp_client, fp_protocol, fp_stream,
+)
 from fastpool.net._tls cimport Tls
+
+import sys
 
 from fastpool._semaphore import Semaphore
 
+include "_ownership.pxi"
+
 cdef enum:
-    READ_SIZE = 1 << 16
-    KEEP = 1 << 20  # the most buffer that is kept between messages
+    OPEN
+    CLOSED
+    FOREIGN  # another process has it
 
-# One attempt to move bytes. `space` is NULL for a caller that is not receiving.
-ctypedef struct Transfer:
-    fp_socket socket
-    const char *unsent
-    size_t unsent_size
-    char *space
-    size_t received
-    int receive_status
-
-
-cdef fp_bool try_receive(void *argument) noexcept nogil:
-    cdef Transfer *transfer = <Transfer *>argument
-    transfer.receive_status = core.fp_socket_receive(
-        transfer.socket, transfer.space, READ_SIZE, &transfer.received
-    )
-    return transfer.receive_status != core.FP_AGAIN
+# One call's progress.
+ctypedef struct Call:
+    fp_time deadline
+    Py_ssize_t wanted  # messages; -1 for a call that does not receive
+    bint flushes  # it waits until its output has gone
+    bint begun  # it has given the stream something to send
+    bint received  # in its last step
+    bint overdue  # a wait has ended at the deadline
+    bint late  # and a turn has handled what that brought
+    unsigned state  # after its last turn
 
 
-cdef int move_bytes(Transfer *transfer, fp_spin *spin, fp_time until) noexcept nogil:
-    # Sends what it can, and waits for input or room. Returns the error of a send.
-    cdef size_t sent = 0
-    cdef int status = core.FP_OK
-    transfer.receive_status = core.FP_AGAIN
-    if transfer.unsent_size:
-        status = core.fp_socket_send(transfer.socket, transfer.unsent, transfer.unsent_size, &sent)
-        transfer.unsent += sent
-        transfer.unsent_size -= sent
-    if status and status != core.FP_AGAIN:
-        return status
-    if transfer.space == NULL:
-        if transfer.unsent_size:
-            core.fp_socket_wait(transfer.socket, core.FP_WRITE, until)
-    elif transfer.unsent_size:
-        core.fp_socket_wait(transfer.socket, core.FP_READ | core.FP_WRITE, until)
-        try_receive(transfer)
-    elif not fp_spin_until(spin, try_receive, transfer):
-        core.fp_socket_wait(transfer.socket, core.FP_READ, until)
-        try_receive(transfer)
-    return core.FP_OK
+cdef inline Call new_call(fp_time deadline, Py_ssize_t wanted, bint flushes) noexcept:
+    return Call(deadline, wanted, flushes, False, False, False, False, 0)
+
+
+@cython.final
+cdef class Lock:
+    """One that a thread cannot wait for while it holds it, as a signal handler might."""
+
+    cdef object semaphore
+    cdef unsigned long holder
+
+    def __cinit__(self, semaphore):
+        self.semaphore = semaphore
+
+    cdef inline int refuse_holder(self) except -1:
+        if self.holder == <unsigned long>PyThread_get_thread_ident():
+            raise RuntimeError(
+                "this thread is inside a call of the client already; "
+                "a signal handler or a finalizer needs a client of its own"
+            )
+        return 0
+
+    cdef int acquire(self, fp_time deadline) except -1:
+        self.refuse_holder()
+        if not self.semaphore.acquire(False):
+            timeout = None if deadline >= FP_NEVER else <double>(deadline - fp_now()) / FP_SECOND
+            if not self.semaphore.acquire(True, timeout):
+                raise TimeoutError("other threads kept the client busy")
+        self.holder = PyThread_get_thread_ident()
+        return 0
+
+    cdef int release(self) except -1:
+        self.holder = 0
+        self.semaphore.release()
+        return 0
+
+
+cdef inline fp_time next_check(fp_time deadline) noexcept nogil:
+    # Waits are in slices on every thread: on Windows, neither Ctrl-C nor shutdown() ends one.
+    return fp_earlier(deadline, fp_now() + 50 * FP_MILLISECOND)
 
 
 @cython.final
 cdef class Channel:
-    cdef object sock, framing_object
-    cdef fp_socket handle
-    cdef fp_framing framing
+    cdef fp_client *client
+    cdef fp_stream *stream
+    cdef fp_protocol protocol, single_records
+    cdef object framing  # `protocol` borrows from it
+    cdef Lock sending, receiving
+
+    # In a critical section of this object. The last call to leave closes the socket, so that no
+    # thread can use a descriptor that was reused.
+    cdef Ownership ownership
+    cdef int status, calls
+    cdef bint resets, half_written
+
+    # In a turn. Only send() and receive() can meet there, so only they take the lock.
+    cdef Lock turn
     cdef Tls tls
-    cdef object tls_lock
-    # The descriptor is closed by whoever leaves last, so no thread can use a reused one.
-    cdef fp_atomic users, closing
+    cdef list inbox
+    cdef object tls_error  # the ssl module's own
+    cdef object interrupt  # any other exception from a callback
+
+    cdef list ready  # the receiver's: messages, the last first
     cdef bint has_sent  # with `send`, so no reply shows that it arrived
 
-    # The receiver's.
-    cdef fp_buffer input, ciphertext
-    cdef size_t scanned
-    cdef fp_spin spin
-    cdef bint at_eof
-
-    def __init__(self, framing):
-        load_framing(&self.framing, framing)
-        self.framing_object = framing
+    def __init__(self, framing, Tls tls, sending, receiving):
+        load_framing(&self.protocol.framing, framing)
+        self.protocol.callbacks.message = on_message
+        self.protocol.half_open = True
+        if tls is not None:
+            self.protocol.filter = &tls_filter
+        self.single_records = self.protocol
+        self.single_records.framing.kind = core.FP_FIXED
+        self.framing = framing
+        self.tls = tls
+        self.sending, self.receiving, self.turn = Lock(sending), Lock(receiving), Lock(Semaphore())
+        self.inbox, self.ready = [], []
+        self.ownership = Ownership()
+        check(core.fp_client_create(&self.protocol, <void *>self, &self.client), NULL)
+        self.stream = core.fp_client_stream(self.client)
 
     def __dealloc__(self):
-        core.fp_buffer_free(&self.input)
-        core.fp_buffer_free(&self.ciphertext)
+        if self.client != NULL and not self.half_written and not self.calls:
+            core.fp_client_destroy(self.client)
 
-    def open(self, sock, Tls tls, timeout):
-        self.sock = sock
-        self.handle = sock.fileno()
-        self.tls = tls
-        self.tls_lock = Semaphore()
-        fp_add(&self.users, 1)
-        cdef fp_time deadline = deadline_after(timeout)
+    def open(self, sock, timeout):
+        """Takes the socket over, and shakes hands."""
+        cdef Call call = new_call(deadline_after(timeout), 0, True)
+        self.enter()
         try:
-            check(core.fp_socket_prepare(self.handle), NULL)
-            while tls is not None and not tls.handshake():
-                self.send_all(self.encrypt(NULL, 0, False), deadline)
-                self.receive_some(deadline)
-            if tls is not None:
-                self.send_all(self.encrypt(NULL, 0, False), deadline)
+            check(core.fp_client_adopt(self.client, sock.detach()), NULL)
+            if self.tls is not None:
+                self.tls.handshake()
+            while True:
+                self.step(&call, None, False)
+                if self.tls is None or self.tls.established:
+                    if not call.state & FP_CLIENT_UNSENT:
+                        return
+                elif call.state & FP_CLIENT_INPUT_OVER:
+                    raise self.receive_failure()
+                elif call.state & FP_CLIENT_CANNOT_SEND and not call.received:
+                    raise self.send_failure()
+                if call.late:
+                    raise TimeoutError("the TLS handshake did not finish in time")
+                PyErr_CheckSignals()
         except BaseException:
-            self.abort()
+            self.shut(False)
             raise
-
-    cdef int enter(self) except -1:
-        fp_add(&self.users, 1)
-        if fp_load(&self.closing):
-            self.leave()
-            raise ConnectionError("the client is closed")
-        return 0
-
-    cdef int leave(self) except -1:
-        if fp_add(&self.users, -1) == 1:
-            self.sock.close()
-        return 0
-
-    cdef int abort(self) except -1:
-        if not fp_exchange(&self.closing, True):
-            if fp_load(&self.users) > 1:
-                core.fp_socket_shutdown(self.handle, True)  # wakes the others
-            self.leave()
-        return 0
-
-    def close(self):
-        try:
-            self.enter()
-        except ConnectionError:
-            return
-        try:
-            if fp_load(&self.users) == 2:  # nobody is in a call
-                self.say_goodbye()
-        except OSError:
-            pass
         finally:
             self.leave()
-            self.abort()
+
+    # Its life.
+
+    cdef void notice_fork(self) noexcept:
+        # In the critical section. A call that the fork cut through goes on in the parent.
+        if self.calls and self.ownership.is_inherited():
+            core.fp_client_close_socket(self.client, False)
+            self.status = FOREIGN
+            self.half_written = True
+
+    cdef int refuse(self) except -1:
+        if self.status == FOREIGN:
+            raise ConnectionError(
+                "another process has used this client since a fork; make one in each process"
+            )
+        raise ConnectionError("the client is closed")
+
+    cdef int enter(self) except -1:
+        with cython.critical_section(self):
+            self.notice_fork()
+            if self.status == OPEN and self.ownership.claim():
+                self.calls += 1
+                return 0
+            if self.status == OPEN:
+                self.status = FOREIGN
+                core.fp_client_close_socket(self.client, False)
+        return self.refuse()
+
+    cdef inline int check_open(self) except -1:
+        with cython.critical_section(self):
+            self.notice_fork()
+            if self.status == OPEN:
+                return 0
+        return self.refuse()
+
+    cdef void leave(self) noexcept:
+        with cython.critical_section(self):
+            self.notice_fork()
+            self.calls -= 1
+            if self.status != OPEN and not self.calls:
+                core.fp_client_close_socket(self.client, self.resets)
+
+    cdef void shut(self, bint reset) noexcept:
+        # From inside a call. A reset tells the server that nobody is waiting for its work.
+        with cython.critical_section(self):
+            self.notice_fork()
+            self.resets |= reset
+            if self.status == OPEN:
+                self.status = CLOSED
+
+    def close(self):
+        cdef bint ours
+        with cython.critical_section(self):
+            self.notice_fork()
+            if self.status != OPEN:
+                return
+            self.status = CLOSED
+            if self.calls:
+                if self.sending.holder == 0:  # a call that is cut short there ends with a reset
+                    core.fp_client_interrupt(self.client)
+                return
+            if self.ownership.is_inherited():
+                core.fp_client_close_socket(self.client, False)
+                return
+            # Closing is not a use: it leaves the connection to any process that may yet want it.
+            ours = not self.ownership.is_shared() and self.ownership.claim()
+            self.calls += 1
+        try:
+            if ours and (self.has_sent or self.tls is not None):
+                self.say_goodbye()
+            if self.has_sent:
+                self.linger(ours)
+        finally:
+            self.leave()
 
     cdef int say_goodbye(self) except -1:
-        cdef char ignored[4096]
-        cdef size_t size = 1
-        cdef int status = core.FP_OK, undelivered = 0, before
-        cdef fp_time deadline = fp_now() + FP_SECOND
-        if self.tls is not None:
-            self.send_all(self.encrypt(NULL, 0, True), deadline)
-        if not self.has_sent:
-            return 0
-        # Input that meets a closed socket causes a reset, which can destroy what we sent last. So
-        # wait for the server's end of stream, for as long as it is taking our bytes.
-        core.fp_socket_shutdown(self.handle, False)
-        while (status == core.FP_AGAIN or (not status and size)) and fp_now() < deadline:
-            with nogil:
-                core.fp_socket_wait(self.handle, core.FP_READ, fp_now() + 50 * FP_MILLISECOND)
-                status = core.fp_socket_receive(self.handle, ignored, sizeof(ignored), &size)
-            before, undelivered = undelivered, core.fp_socket_undelivered(self.handle)
-            if undelivered < before:
-                deadline = fp_now() + FP_SECOND
+        cdef Call call = new_call(fp_now() + FP_SECOND, -1, True)
+        core.fp_stream_finish(self.stream, core.FP_OK)
+        while self.status != FOREIGN:
+            self.take_step(&call, None, False)
+            if call.late or not call.state & FP_CLIENT_UNSENT:
+                break
             PyErr_CheckSignals()
         return 0
 
-    # Bytes.
+    cdef int linger(self, bint reading) except -1:
+        cdef bint more = True
+        while more and not self.ownership.is_lost() and not self.ownership.is_inherited():
+            with nogil:
+                more = core.fp_client_linger(self.client, reading, next_check(FP_NEVER))
+            PyErr_CheckSignals()
+        return 0
 
-    cdef bytes encrypt(self, const char *data, size_t size, bint last):
-        with self.tls_lock:
-            return self.tls.encrypt(data, size, last)
+    # Turns.
 
-    cdef bytes encode(self, messages):
-        cdef fp_buffer framed
+    cdef int stage(self, list messages) except -1:
+        # All of them, or none.
         cdef Py_buffer view
         cdef int status
-        memset(&framed, 0, sizeof(framed))
         try:
             for message in messages:
                 view_bytes(message, &view, "a message")
-                status = core.fp_framing_wrap(
-                    &self.framing, <const char *>view.buf, view.len, &framed
-                )
+                status = core.fp_stream_reply(self.stream, <const char *>view.buf, view.len)
                 PyBuffer_Release(&view)
-                check(status, &self.framing)
-            if self.tls is not None:
-                return self.encrypt(core.fp_buffer_data(&framed), framed.size, False)
-            return PyBytes_FromStringAndSize(core.fp_buffer_data(&framed), framed.size)
-        finally:
-            core.fp_buffer_free(&framed)
+                if status:
+                    check(status, &self.protocol.framing)
+        except BaseException:
+            core.fp_stream_retract(self.stream)
+            self.drop_forked_socket()
+            core.fp_client_end_turn(self.client)
+            raise
+        return 0
 
-    cdef int step(self, Transfer *transfer, bint receiving, fp_time deadline) except -1:
-        cdef fp_buffer *target = &self.input if self.tls is None else &self.ciphertext
-        # In slices on every thread: on Windows, neither Ctrl-C nor shutdown() ends a wait.
-        cdef fp_time until = fp_earlier(deadline, fp_now() + 50 * FP_MILLISECOND)
-        cdef int status
-        transfer.socket = self.handle
-        transfer.space = NULL
-        if receiving:
-            if self.at_eof and self.input.size:
-                check(core.FP_INCOMPLETE, NULL)
-            if self.at_eof:
-                raise ConnectionError("the server closed the connection")
-            check(core.fp_buffer_reserve(target, READ_SIZE), NULL)
-            transfer.space = core.fp_buffer_end(target)
-        with nogil:
-            status = move_bytes(transfer, &self.spin, until)
-        if fp_load(&self.closing):
-            raise ConnectionError("the client is closed")
-        check(status, NULL)
-        if transfer.receive_status != core.FP_AGAIN:
-            check(transfer.receive_status, NULL)
-            self.at_eof = not transfer.received
-            if self.tls is None:
-                self.input.size += transfer.received
+    cdef inline void drop_forked_socket(self) noexcept:
+        # After Python code, which may have forked, and before the socket is used.
+        with cython.critical_section(self):
+            self.notice_fork()
+
+    cdef inline int step(self, Call *call, list messages, bint locks) except -1:
+        self.check_open()
+        return self.take_step(call, messages, locks)
+
+    cdef int take_step(self, Call *call, list messages, bint locks) except -1:
+        # One turn, and then one wait for what the call still needs.
+        cdef unsigned needs = FP_CLIENT_RETRY | (FP_CLIENT_UNSENT if call.flushes else 0)
+        cdef bint has_output, waited = False
+        call.late = call.overdue
+        call.received = False
+        if locks:
+            self.turn.acquire(FP_NEVER)
+        try:
+            core.fp_client_begin_turn(self.client, call.wanted >= 0)
+            if messages is not None:
+                self.stage(messages)
+                call.begun = True
+            has_output = core.fp_client_run(self.client)
+            self.drop_forked_socket()
+            if len(self.inbox) < call.wanted or (self.tls is not None and not self.tls.established):
+                needs |= FP_CLIENT_NEEDS_INPUT
+            if has_output:
+                with nogil:
+                    call.state = core.fp_client_end_turn(self.client)
+                    if not locks:  # so that a request lets go of the GIL only once
+                        wait(self.client, call, needs)
+                        waited = True
             else:
-                with self.tls_lock:
-                    self.tls.decrypt(transfer.space, transfer.received, &self.input)
-                self.at_eof |= self.tls.at_eof
-        PyErr_CheckSignals()
+                call.state = core.fp_client_end_turn(self.client)
+            if self.interrupt is not None:
+                self.shut(True)
+                interrupt, self.interrupt = self.interrupt, None
+                raise interrupt
+            if locks and call.wanted > 0 and self.inbox:
+                self.inbox.reverse()
+                self.ready[:0] = self.inbox
+                self.inbox.clear()
+        finally:
+            if locks:
+                self.turn.release()
+        if not waited and call.state & needs:
+            with nogil:
+                wait(self.client, call, needs)
         return 0
 
-    cdef int send_all(self, bytes data, fp_time deadline) except -1:
-        cdef Transfer transfer
-        transfer.unsent, transfer.unsent_size = data, len(data)
-        while transfer.unsent_size:
-            self.step(&transfer, False, deadline)
-            if transfer.unsent_size and fp_now() >= deadline:
-                raise TimeoutError("the server did not take the message in time")
-        return 0
+    cdef object stream_failure(self):
+        if self.tls_error is not None:
+            return self.tls_error.with_traceback(None)
+        if core.fp_stream_error(self.stream):
+            return exception_of(self.stream)
+        return ConnectionError("the server closed the connection")
 
-    cdef int receive_some(self, fp_time deadline) except -1:
-        cdef Transfer transfer
-        transfer.unsent, transfer.unsent_size = NULL, 0
-        self.step(&transfer, True, deadline)
-        if transfer.receive_status == core.FP_AGAIN and fp_now() >= deadline:
-            raise TimeoutError("nothing came from the server in time")
-        return 0
+    cdef object send_failure(self):
+        self.check_open()
+        cdef int code = core.fp_client_send_error(self.client)
+        return exception_for(code, NULL) if code else self.stream_failure()
 
-    # Messages.
+    cdef object receive_failure(self):
+        self.check_open()
+        cdef int code = core.fp_client_receive_error(self.client)
+        return exception_for(code, NULL) if code else self.stream_failure()
 
-    cdef object next_message(self, const fp_framing *framing):
-        cdef fp_frame frame
-        if not self.input.size:
-            return None
-        cdef int status = core.fp_framing_cut(
-            framing, core.fp_buffer_data(&self.input), self.input.size, &self.scanned, &frame
-        )
-        if status == core.FP_AGAIN:
-            return None
-        check(status, framing)
-        message = PyBytes_FromStringAndSize(frame.data, frame.size)
-        self.input.start += frame.consumed
-        self.input.size -= frame.consumed
-        if not self.input.size:
-            core.fp_buffer_reset(&self.input, KEEP)
-        return message
+    # Calls.
 
-    def exchange(self, messages, timeout):
-        """One reply for each message. A failure once anything is sent closes the channel."""
-        cdef fp_time deadline = deadline_after(timeout)
-        cdef Py_ssize_t count = len(messages)
-        cdef list replies = []
-        cdef Transfer transfer
-        cdef fp_framing framing = self.framing
-        if framing.kind == core.FP_FIXED_BATCH:
-            framing.kind = core.FP_FIXED
+    cdef int begin(self, Lock lock, fp_time deadline) except -1:
         self.enter()
         try:
-            data = self.encode(messages)
-            transfer.unsent, transfer.unsent_size = data, len(data)
-            try:
-                if self.input.size:
-                    raise ConnectionError("the server sent more replies than there were requests")
-                while len(replies) < count or transfer.unsent_size:
-                    self.step(&transfer, len(replies) < count, deadline)
-                    while len(replies) < count:
-                        reply = self.next_message(&framing)
-                        if reply is None:
-                            break
-                        replies.append(reply)
-                    if (len(replies) < count or transfer.unsent_size) and fp_now() >= deadline:
-                        raise TimeoutError("no reply came in time, so the client was closed")
-            except BaseException:
-                self.abort()
-                raise
-        finally:
+            self.turn.refuse_holder()
+            lock.acquire(deadline)
+        except BaseException:
             self.leave()
-        return replies
+            raise
+        return 0
+
+    cdef int end(self, Lock lock) except -1:
+        self.leave()
+        return lock.release()
+
+    def exchange(self, list messages, timeout):
+        """One reply for each message. A failure once anything is sent closes the channel."""
+        cdef Call call = new_call(deadline_after(timeout), len(messages), True)
+        cdef list replies = []
+        self.begin(self.sending, call.deadline)
+        try:
+            self.check_open()
+            if self.inbox or core.fp_stream_partial(self.stream).size:
+                self.shut(True)
+                raise ConnectionError("the server sent more replies than there were requests")
+            if self.protocol.framing.kind == core.FP_FIXED_BATCH:
+                core.fp_stream_switch(self.stream, &self.single_records)
+            self.take_step(&call, messages, False)
+            while len(self.inbox) < call.wanted or call.state & FP_CLIENT_UNSENT:
+                self.check_exchange(&call)
+                self.step(&call, None, False)
+            if len(self.inbox) > call.wanted:
+                replies = self.inbox[call.wanted:]
+                del self.inbox[call.wanted:]
+            replies, self.inbox = self.inbox, replies
+            return replies
+        except BaseException:
+            if call.begun:
+                self.shut(True)
+            raise
+        finally:
+            self.end(self.sending)
+
+    cdef int check_exchange(self, Call *call) except -1:
+        # A server that refuses a request may answer and close before it has read all of it. So
+        # after a failed send, what has arrived is still taken.
+        if len(self.inbox) < call.wanted:
+            if call.state & FP_CLIENT_CANNOT_SEND and (
+                call.state & (FP_CLIENT_INPUT_OVER | FP_CLIENT_NEEDS_INPUT) and not call.received
+            ):
+                raise self.send_failure()
+            if call.state & FP_CLIENT_INPUT_OVER:
+                raise self.receive_failure()
+        if call.late:
+            raise TimeoutError("no reply came in time, so the client was closed")
+        return PyErr_CheckSignals()
 
     def send(self, message, timeout):
-        self.enter()
+        """A failure of the connection's leaves the channel open, for what can still be received."""
+        cdef Call call = new_call(deadline_after(timeout), -1, True)
+        cdef list messages = [message]
+        self.begin(self.sending, call.deadline)
         try:
-            data = self.encode((message,))
-            try:
-                self.has_sent = True
-                self.send_all(data, deadline_after(timeout))
-            except BaseException:
-                self.abort()
-                raise
+            self.step(&call, messages, True)
+            self.has_sent = True
+            while call.state & FP_CLIENT_UNSENT:
+                if call.late:
+                    raise TimeoutError("the server did not take the message in time")
+                PyErr_CheckSignals()
+                self.step(&call, None, True)
+            call.begun = False
+            if call.state & FP_CLIENT_CANNOT_SEND:
+                raise self.send_failure()
+        except BaseException:
+            if call.begun:
+                self.shut(True)
+            raise
         finally:
-            self.leave()
+            self.end(self.sending)
 
-    def receive(self, timeout):
-        cdef fp_time deadline = deadline_after(timeout)
-        cdef bint late = False
-        self.enter()
+    def receive(self, list taken, timeout):
+        """Appends the next message to ``taken``."""
+        cdef Call call = new_call(deadline_after(timeout), 1, False)
+        self.begin(self.receiving, call.deadline)
         try:
-            while True:
-                message = self.next_message(&self.framing)
-                if message is not None:
-                    return message
-                if late:
+            while not self.ready:
+                if call.state & FP_CLIENT_INPUT_OVER:
+                    raise self.receive_failure()
+                if call.late:
                     raise TimeoutError("no whole message came in time")
-                self.receive_some(deadline)
-                late = fp_now() >= deadline
+                PyErr_CheckSignals()
+                self.step(&call, None, True)
+            taken.append(self.ready.pop())
         finally:
-            self.leave()
+            self.end(self.receiving)
+
+    def put_back(self, list taken):
+        self.ready.extend(taken)
+
+
+cdef void wait(fp_client *client, Call *call, unsigned needs) noexcept nogil:
+    if call.late or not call.state & needs:
+        return
+    # An exchange that cannot send only takes what has arrived.
+    cdef bint hopeless = call.flushes and call.state & FP_CLIENT_CANNOT_SEND
+    call.received = core.fp_client_wait(
+        client, call.state & needs, 0 if hopeless else next_check(call.deadline)
+    )
+    call.overdue = call.deadline < FP_NEVER and fp_now() >= call.deadline
+
+
+# The stream's callbacks.
+
+cdef void on_message(fp_stream *stream, const char *data, size_t size) noexcept:
+    cdef Channel channel = <Channel>core.fp_stream_data(stream)
+    try:
+        channel.inbox.append(PyBytes_FromStringAndSize(data, size))
+    except BaseException as error:
+        channel.interrupt = error
+        core.fp_stream_break(stream, core.FP_HOST_FAILED)
+
+
+cdef void note_failure(Channel channel) noexcept:
+    error = channel.tls.take_error()
+    if not isinstance(error, sys.modules["ssl"].SSLError):
+        channel.interrupt = error
+        core.fp_stream_break(channel.stream, core.FP_HOST_FAILED)
+    elif channel.tls_error is None:
+        channel.tls_error = error
+
+
+cdef unsigned on_decrypt(fp_stream *stream, const char *data, size_t size,
+                         fp_buffer *out) noexcept:
+    cdef Channel channel = <Channel>core.fp_stream_data(stream)
+    cdef unsigned flags = channel.tls.decrypt(data, size, out)
+    if flags & core.FP_FILTER_FAILED:
+        note_failure(channel)
+    return flags
+
+
+cdef fp_bool on_encrypt(fp_stream *stream, const char *data, size_t size, fp_bool last,
+                        fp_buffer *out) noexcept:
+    cdef Channel channel = <Channel>core.fp_stream_data(stream)
+    if channel.tls.encrypt(data, size, last, out):
+        return True
+    note_failure(channel)
+    return False
+
+
+cdef core.fp_filter tls_filter
+tls_filter.decrypt = on_decrypt
+tls_filter.encrypt = on_encrypt
+tls_filter.speaks_first = True

@@ -1,6 +1,8 @@
 """A blocking client that threads may share."""
 
+import math
 import time
+import warnings
 from collections.abc import Iterable
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
@@ -19,11 +21,34 @@ if TYPE_CHECKING:
 REQUESTS, STREAM = "request() and request_many()", "send() and receive()"
 
 
+def _begin_tls(
+    context: "SSLContext | None", target: _address.Target, name: str | None
+) -> _tls.Tls | None:
+    if name is not None and not isinstance(name, str):
+        raise TypeError(f"server_hostname must be a str, not {type(name).__name__}")
+    if context is None:
+        if name is not None:
+            raise ValueError("server_hostname is for TLS, and needs ssl")
+        return None
+    _tls.check_context(context, False)
+    if name is None and isinstance(target, tuple):
+        name = target[0].partition("%")[0]
+    if name is None and context.check_hostname:
+        warnings.warn(
+            "a Unix path has no host name, so the certificate's name is not checked; "
+            "pass server_hostname, or turn off the context's check_hostname",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+    return _tls.Tls(context, False, name)
+
+
 class Client:
     """A connection to a server, driven by the calling thread.
 
     Use ``request`` and ``request_many`` where each request has one reply, or else ``send`` and
-    ``receive``. ``timeout`` bounds connecting and each call.
+    ``receive``. ``timeout`` bounds connecting and each call. After a fork, it belongs to the
+    first process that uses it.
     """
 
     __module__ = "fastpool"
@@ -35,18 +60,18 @@ class Client:
         framing: Framing | None,
         ssl: "SSLContext | None" = None,
         timeout: float | None = None,
+        server_hostname: str | None = None,
     ) -> None:
         target = _address.parse(address)
         self._timeout = _checks.optional_seconds("timeout", timeout)
-        self._channel = Channel(framing)
+        deadline = time.perf_counter() + (self._timeout or math.inf)
         self._framed = framing is not None
         self._style: dict[None, str] = {}  # a dict, for its atomic setdefault
-        self._sending, self._receiving = Semaphore(), Semaphore()
-        tls = None
-        if ssl is not None:
-            _tls.check_context(ssl, False)
-            tls = _tls.Tls(ssl, False, target[0] if isinstance(target, tuple) else None)
-        self._channel.open(_address.connect(target, self._timeout), tls, self._timeout)
+        self._sending, self._receiving = Semaphore(), Semaphore()  # the turns of threads
+        tls = _begin_tls(ssl, target, server_hostname)
+        self._channel = Channel(framing, tls, self._sending, self._receiving)
+        with _address.connect(target, deadline) as sock:
+            self._channel.open(sock, deadline - time.perf_counter())
 
     def request(self, message: "ReadableBuffer") -> bytes:
         """Sends a message and returns its reply. A timeout or an interrupt closes the client."""
@@ -57,43 +82,36 @@ class Client:
         if not self._framed:
             raise ValueError("a request needs a framing, to know where its reply ends")
         messages = list(messages)
-        timeout = self._take_turn(REQUESTS, self._sending, self._timeout)
-        try:
-            return self._channel.exchange(messages, timeout)
-        finally:
-            self._sending.release()
+        self._keep_to(REQUESTS)
+        return self._channel.exchange(messages, self._timeout)
 
     def send(self, message: "ReadableBuffer") -> None:
         """Returns once the kernel has the whole message. A timeout closes the client."""
-        timeout = self._take_turn(STREAM, self._sending, self._timeout)
-        try:
-            self._channel.send(message, timeout)
-        finally:
-            self._sending.release()
+        self._keep_to(STREAM)
+        self._channel.send(message, self._timeout)
 
     def receive(self, timeout: float | None = None) -> bytes:
         """The next message. ``timeout`` defaults to the client's, and leaves it open."""
-        timeout = self._take_turn(
-            STREAM, self._receiving, self._timeout if timeout is None else timeout
-        )
+        self._keep_to(STREAM)
+        # Python raises an interrupt as a compiled call returns, and would drop the call's result.
+        taken: list[bytes] = []
         try:
-            return self._channel.receive(timeout)
-        finally:
-            self._receiving.release()
+            self._channel.receive(taken, self._timeout if timeout is None else timeout)
+            return taken[0]
+        except BaseException:
+            self._channel.put_back(taken)
+            raise
 
-    def _take_turn(self, style: str, turn: Semaphore, timeout: float | None) -> float | None:
-        """Returns what is left of the timeout."""
+    def _keep_to(self, style: str) -> None:
         if (chosen := self._style.setdefault(None, style)) is not style:
             raise RuntimeError(f"this client uses {chosen}, which cannot be mixed with {style}")
-        if turn.acquire(False):
-            return timeout
-        start = time.monotonic()
-        if not turn.acquire(timeout=timeout):
-            raise TimeoutError("other threads kept the client busy")
-        return None if timeout is None else timeout - (time.monotonic() - start)
 
     def close(self) -> None:
-        """Closes the connection. Calls in progress on other threads raise ``ConnectionError``."""
+        """Closes the connection. Calls in progress on other threads raise ``ConnectionError``.
+
+        After a ``send`` it waits for the server to close too, until that has taken none of our
+        bytes for a second.
+        """
         self._channel.close()
 
     def __enter__(self) -> Self:

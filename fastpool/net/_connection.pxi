@@ -9,6 +9,8 @@ cdef class Service:
     cdef fp_framing framing
     cdef object handler, on_connect, on_close, on_error, ssl
     cdef bint zero_copy
+    cdef bint callbacks_block
+    cdef dict warned  # the names of callbacks whose result was ignored
 
 
 @cython.final
@@ -22,6 +24,8 @@ cdef class Connection:
     cdef object __weakref__
 
     # For its callbacks alone.
+    cdef object context
+    cdef unsigned long pusher  # the thread that is in one, if its sends must go out at once
     cdef object error  # what one of them failed with
     cdef object iterator  # being drawn from
     cdef set unresolved  # one Promise for each future in flight
@@ -46,6 +50,8 @@ cdef class Connection:
         if status == core.FP_CLOSED or status == core.FP_WRITE_BUFFER_FULL:
             return False
         check(status, &self.service.framing)
+        if self.pusher and self.pusher == <unsigned long>PyThread_get_thread_ident():
+            core.fp_stream_push(self.stream)
         return True
 
     def send(self, message):

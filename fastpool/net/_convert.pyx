@@ -1,6 +1,10 @@
 """Between Python values and csrc's. This is the one place where error codes become exceptions."""
 
-from cpython.buffer cimport PyBUF_SIMPLE, PyObject_CheckBuffer, PyObject_GetBuffer
+from cpython.buffer cimport (
+    PyBUF_FULL_RO, PyBUF_SIMPLE, PyBuffer_IsContiguous, PyBuffer_Release, PyObject_CheckBuffer,
+    PyObject_GetBuffer,
+)
+from cpython.bytes cimport PyBytes_FromStringAndSize
 
 from fastpool.net cimport _core as core
 
@@ -54,8 +58,6 @@ cdef object exception_for(int code, const fp_framing *framing):
         return MemoryError()
     if code == core.FP_TOO_LARGE:
         return MessageTooLarge(f"a message is larger than the limit of {framing.max_size} bytes")
-    if code == core.FP_INCOMPLETE:
-        return IncompleteMessage("the stream ended inside a message")
     if code == core.FP_HOLDS_DELIMITER:
         delimiter = b"\n" if framing.kind == core.FP_LINES else framing.delimiter[:framing.width]
         return ValueError(
@@ -72,13 +74,31 @@ cdef object exception_for(int code, const fp_framing *framing):
         return TimeoutError("nothing was sent or received within idle_timeout")
     if code == core.FP_HANDSHAKE_TIMEOUT:
         return TimeoutError("the TLS handshake did not finish in time")
+    if code == core.FP_WRITE_TIMEOUT:
+        return TimeoutError("the peer read nothing within write_timeout")
+    if code == core.FP_MESSAGE_TIMEOUT:
+        return TimeoutError("a message that had begun did not arrive within message_timeout")
+    if code == core.FP_REPLY_TIMEOUT:
+        return TimeoutError("the handler's future did not finish within reply_timeout")
     if code == core.FP_HANDSHAKE_CUT:
         return ConnectionResetError("the peer left during the TLS handshake")
     if code == core.FP_STALLED:
-        return TimeoutError("the peer stopped reading while the connection was closing")
+        return TimeoutError(
+            "the peer stopped reading while the connection was closing; see close_timeout"
+        )
     if code == core.FP_STOP_TIMEOUT:
         return TimeoutError("the server closed before this connection had finished")
     return ConnectionError("the connection is closed")
+
+
+cdef object exception_of(fp_stream *stream):
+    cdef const core.fp_buffer *partial = core.fp_stream_partial(stream)
+    cdef int code = core.fp_stream_error(stream)
+    if code != core.FP_INCOMPLETE:
+        return exception_for(code, &core.fp_stream_protocol(stream).framing)
+    error = IncompleteMessage("the stream ended inside a message")
+    error.partial = PyBytes_FromStringAndSize(core.fp_buffer_data(partial), partial.size)
+    return error
 
 
 cdef int check(int code, const fp_framing *framing) except -1:
@@ -87,15 +107,43 @@ cdef int check(int code, const fp_framing *framing) except -1:
     return 0
 
 
+cdef str rubbish_in(const char *format):
+    # What the items of a buffer are, if their bytes would mean nothing to a peer.
+    cdef bint in_name = False
+    while format != NULL and format[0]:
+        if format[0] == c":":
+            in_name = not in_name
+        elif in_name:
+            pass
+        elif format[0] in b"uw":
+            return "text; encode it"
+        elif format[0] in b"OPz&X" or (format[0] == c"Z" and format[1] not in b"efdg"):
+            return "the addresses of objects; convert those to bytes"
+        format += 1
+    return None
+
+
 cdef int view_bytes(data, Py_buffer *view, str what) except -1:
     # The caller releases the view.
-    if not PyObject_CheckBuffer(data):
+    if type(data) is bytes or type(data) is bytearray:
+        return PyObject_GetBuffer(data, view, PyBUF_SIMPLE)
+    if isinstance(data, str) or not PyObject_CheckBuffer(data):  # numpy's str has a buffer
         hint = "; call .encode() on it" if isinstance(data, str) else ""
         raise TypeError(f"{what} must be bytes-like, not {type(data).__name__}{hint}")
     try:
-        return PyObject_GetBuffer(data, view, PyBUF_SIMPLE)
-    except (BufferError, ValueError):  # it has strides
-        return PyObject_GetBuffer(memoryview(data).tobytes(), view, PyBUF_SIMPLE)
+        PyObject_GetBuffer(data, view, PyBUF_FULL_RO)
+    except (BufferError, ValueError):  # numpy has no format for its dates, or its newer strings
+        if not getattr(getattr(data, "dtype", None), "hasobject", False):
+            return PyObject_GetBuffer(data, view, PyBUF_SIMPLE)
+        rubbish = rubbish_in("O")
+    else:
+        rubbish = rubbish_in(view.format)
+        if rubbish is None and PyBuffer_IsContiguous(view, c"C"):
+            return 0
+        PyBuffer_Release(view)
+    if rubbish is not None:
+        raise TypeError(f"{what} must be bytes-like, not a {type(data).__name__} of {rubbish}")
+    return PyObject_GetBuffer(memoryview(data).tobytes(), view, PyBUF_SIMPLE)
 
 
 cdef object address_of(const fp_peer *peer):

@@ -12,7 +12,8 @@ cdef extern from "net/binding.h" nogil:
         FP_OK, FP_AGAIN, FP_NO_MEMORY, FP_TOO_LARGE, FP_INCOMPLETE, FP_HOLDS_DELIMITER
         FP_EXCEEDS_PREFIX, FP_WRITE_BUFFER_FULL, FP_CLOSED, FP_ABORTED, FP_IDLE_TIMEOUT
         FP_HANDSHAKE_TIMEOUT, FP_STALLED, FP_STOP_TIMEOUT, FP_NATIVE_FAILED, FP_HOST_FAILED
-        FP_MISMATCH, FP_HANDSHAKE_CUT, FP_READ, FP_WRITE
+        FP_MISMATCH, FP_HANDSHAKE_CUT, FP_WRITE_TIMEOUT, FP_MESSAGE_TIMEOUT, FP_REPLY_TIMEOUT
+        FP_READ
 
     ctypedef intptr_t fp_socket
 
@@ -26,26 +27,18 @@ cdef extern from "net/binding.h" nogil:
         char *data
         size_t size
 
-    int fp_socket_prepare(fp_socket socket)
-    int fp_socket_receive(fp_socket socket, char *data, size_t size, size_t *done)
     int fp_socket_scatter(fp_socket socket, const fp_span *spans, size_t count, size_t *done,
                           fp_bool *truncated, fp_peer *sender)
-    int fp_socket_send(fp_socket socket, const char *data, size_t size, size_t *done)
     int fp_socket_wait(fp_socket socket, unsigned interest, fp_time deadline)
-    int fp_socket_undelivered(fp_socket socket)
-    void fp_socket_shutdown(fp_socket socket, bint reading_too)
+    bint fp_has_cpu_quota(const char *root)
 
-
-cdef extern from "net/binding.h" nogil:
     ctypedef struct fp_buffer:
-        size_t start, size
+        size_t size
 
     char *fp_buffer_data(const fp_buffer *buffer)
     char *fp_buffer_end(const fp_buffer *buffer)
     int fp_buffer_reserve(fp_buffer *buffer, size_t extra)
     int fp_buffer_append(fp_buffer *buffer, const char *data, size_t size)
-    void fp_buffer_reset(fp_buffer *buffer, size_t keep)
-    void fp_buffer_free(fp_buffer *buffer)
 
     enum:
         FP_RAW, FP_LINES, FP_DELIMITED, FP_PREFIXED, FP_FIXED, FP_FIXED_BATCH
@@ -56,20 +49,15 @@ cdef extern from "net/binding.h" nogil:
         const char *delimiter
         bint little_endian
 
-    ctypedef struct fp_frame:
-        const char *data
-        size_t size, consumed
-
-    int fp_framing_cut(const fp_framing *framing, const char *data, size_t size, size_t *scanned,
-                       fp_frame *frame)
-    int fp_framing_wrap(const fp_framing *framing, const char *data, size_t size, fp_buffer *out)
-
 
 cdef extern from "net/binding.h":
     ctypedef struct fp_stream:
         pass
 
     ctypedef struct fp_engine:
+        pass
+
+    ctypedef struct fp_client:
         pass
 
     ctypedef struct fp_block:
@@ -109,12 +97,20 @@ cdef extern from "net/binding.h":
     ctypedef struct fp_limits:
         size_t max_in_flight, write_high_water, max_write_buffer
         fp_time idle_timeout, handshake_timeout, close_timeout
+        fp_time write_timeout, message_timeout, reply_timeout
+        bint callbacks_block
 
     ctypedef struct fp_config:
         fp_host host
         fp_protocol protocol
         fp_limits limits
-        size_t workers, buffer_size, max_connections, poller
+        size_t workers, buffer_size, max_connections, max_read_buffer, poller
+        fp_time keepalive
+        bint spin
+
+    ctypedef struct fp_trouble:
+        int kind, error
+        size_t worker
 
     ctypedef struct fp_stats:
         int64_t connections, accepted, messages, bytes_received, bytes_sent, errors
@@ -122,7 +118,10 @@ cdef extern from "net/binding.h":
 
 cdef extern from "net/binding.h" nogil:
     enum:
-        FP_MAX_UNCONSUMED, FP_FILTER_READY, FP_FILTER_CLOSED, FP_FILTER_FAILED
+        FP_MAX_UNCONSUMED, FP_FILTER_READY, FP_FILTER_CLOSED, FP_FILTER_FAILED, FP_FILTER_PARTIAL
+        FP_CANNOT_ACCEPT, FP_CANNOT_POLL, FP_WORKER_BLOCKED
+        FP_CLIENT_UNSENT, FP_CLIENT_RETRY, FP_CLIENT_CANNOT_SEND, FP_CLIENT_NEEDS_INPUT
+        FP_CLIENT_INPUT_OVER
 
     void fp_block_retain(fp_block *block)
     void fp_block_release(fp_block *block)
@@ -132,18 +131,23 @@ cdef extern from "net/binding.h" nogil:
     const fp_protocol *fp_stream_protocol(const fp_stream *stream)
     int fp_stream_error(const fp_stream *stream)
     ptrdiff_t fp_stream_native_code(const fp_stream *stream)
+    const fp_buffer *fp_stream_partial(const fp_stream *stream)
     void fp_stream_finish(fp_stream *stream, int error)
     void fp_stream_break(fp_stream *stream, int error)
+    void fp_pending_arrived(fp_pending *pending)
     void fp_stream_resolve(fp_stream *stream, fp_pending *pending)
     void fp_stream_end_series(fp_stream *stream)
 
+    void fp_stream_switch(fp_stream *stream, const fp_protocol *protocol)
     fp_block *fp_stream_block_of(const fp_stream *stream, const char *message)
     int fp_stream_reply(fp_stream *stream, const char *data, size_t size)
+    void fp_stream_retract(fp_stream *stream)
     bint fp_stream_lend(fp_stream *stream, const char *data, size_t size, void *owner)
     void fp_stream_defer(fp_stream *stream, fp_pending *pending)
     bint fp_stream_takes_replies(const fp_stream *stream)
     void fp_stream_begin_series(fp_stream *stream)
     bint fp_stream_wants_item(fp_stream *stream)
+    void fp_stream_push(fp_stream *stream)
 
     void fp_stream_retain(fp_stream *stream)
     void fp_stream_release(fp_stream *stream)
@@ -166,7 +170,7 @@ cdef extern from "net/binding.h" nogil:
     bint fp_engine_start(fp_engine *engine)
     void fp_engine_await_threads(fp_engine *engine)
     int fp_engine_adopt(fp_engine *engine, fp_socket socket)
-    int fp_engine_accept(fp_engine *engine)
+    bint fp_engine_accept(fp_engine *engine, fp_trouble *trouble)
     void fp_engine_leave(fp_engine *engine)
     void fp_engine_stop(fp_engine *engine, fp_time deadline)
     bint fp_engine_is_stopping(fp_engine *engine)
@@ -175,3 +179,17 @@ cdef extern from "net/binding.h" nogil:
     void fp_engine_let_go(fp_engine *engine)
     void fp_engine_disown(fp_engine *engine)
     bint fp_engine_is_disowned(fp_engine *engine)
+
+    int fp_client_create(const fp_protocol *protocol, void *data, fp_client **client)
+    int fp_client_adopt(fp_client *client, fp_socket socket)
+    void fp_client_close_socket(fp_client *client, bint reset)
+    void fp_client_destroy(fp_client *client)
+    fp_stream *fp_client_stream(fp_client *client)
+    int fp_client_send_error(const fp_client *client)
+    int fp_client_receive_error(const fp_client *client)
+    void fp_client_begin_turn(fp_client *client, bint receiving)
+    bint fp_client_run(fp_client *client)
+    unsigned fp_client_end_turn(fp_client *client)
+    bint fp_client_wait(fp_client *client, unsigned needs, fp_time until)
+    void fp_client_interrupt(fp_client *client)
+    bint fp_client_linger(fp_client *client, bint reading, fp_time until)

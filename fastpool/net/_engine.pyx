@@ -3,7 +3,9 @@
 cimport cython
 from cpython.buffer cimport PyBuffer_FillInfo, PyBuffer_Release, PyObject_CheckBuffer
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize, PyBytes_GET_SIZE
+from cpython.contextvars cimport PyContext_CopyCurrent, PyContext_Enter, PyContext_Exit
 from cpython.exc cimport PyErr_CheckSignals
+from cpython.genobject cimport PyGen_CheckExact
 from cpython.iterator cimport PyIter_Check
 from cpython.memoryview cimport PyMemoryView_FromObject
 from cpython.pythread cimport PyThread_get_thread_ident
@@ -15,7 +17,9 @@ from fastpool._native cimport Native, wrap_handler
 from fastpool._os cimport FP_NEVER, fp_bool, fp_now, fp_time
 from fastpool._wait cimport ThisThread, deadline_after, duration, this_thread
 from fastpool.net cimport _core as core
-from fastpool.net._convert cimport address_of, check, exception_for, load_framing, view_bytes
+from fastpool.net._convert cimport (
+    address_of, check, exception_for, exception_of, load_framing, view_bytes,
+)
 from fastpool.net._core cimport (
     fp_block, fp_buffer, fp_config, fp_engine, fp_framing, fp_socket, fp_stats, fp_stream,
 )
@@ -23,9 +27,11 @@ from fastpool.net._tls cimport Tls
 
 from fastpool._errors import NativeError, log_failure, logger
 from fastpool._signatures import HANDLER
+from fastpool.net import _trouble
 
 include "_connection.pxi"
 include "_replies.pxi"
+include "_futures.pxi"
 include "_callbacks.pxi"
 
 
@@ -66,6 +72,14 @@ def on_socket_worker():
     return this_thread().serves_sockets
 
 
+def on_pool_worker():
+    return this_thread().worker is not None
+
+
+def has_cpu_quota(bytes root not None=b""):
+    return core.fp_has_cpu_quota(root)
+
+
 cdef int load_protocol(core.fp_protocol *protocol, Service service, settings) except -1:
     service.handler = settings.handler
     service.on_connect = settings.on_connect
@@ -73,6 +87,8 @@ cdef int load_protocol(core.fp_protocol *protocol, Service service, settings) ex
     service.on_error = settings.on_error
     service.ssl = settings.ssl
     service.zero_copy = settings.zero_copy
+    service.callbacks_block = settings.callbacks_block
+    service.warned = {}
     load_framing(&service.framing, settings.framing)
     protocol.framing = service.framing
     install_callbacks(protocol, service)
@@ -89,7 +105,11 @@ cdef int load_limits(core.fp_limits *limits, settings) except -1:
     limits.max_write_buffer = settings.max_write_buffer
     limits.idle_timeout = duration(settings.idle_timeout)
     limits.handshake_timeout = duration(settings.handshake_timeout)
-    limits.close_timeout = duration(5.0)
+    limits.close_timeout = duration(settings.close_timeout)
+    limits.write_timeout = duration(settings.write_timeout)
+    limits.message_timeout = duration(settings.message_timeout)
+    limits.reply_timeout = duration(settings.reply_timeout)
+    limits.callbacks_block = settings.callbacks_block
     return 0
 
 
@@ -99,7 +119,8 @@ cdef class Engine(Service):
     cdef fp_engine *engine
     cdef readonly object settings
     cdef readonly str poller
-    cdef readonly bint started
+    cdef readonly bint started, spins
+    cdef list threads  # each worker's identifier
     cdef unsigned long holder  # the thread that holds the registry for a fork, or 0
     cdef fp_time stop_when_let_go
     cdef object __weakref__
@@ -114,6 +135,12 @@ cdef class Engine(Service):
         config.workers = settings.workers
         config.buffer_size = settings.buffer_size
         config.max_connections = settings.max_connections or <size_t>-1
+        config.max_read_buffer = settings.max_read_buffer or 0
+        if duration(settings.keepalive) < FP_NEVER:
+            config.keepalive = max(duration(settings.keepalive), 1)
+        config.spin = not has_cpu_quota() if settings.spin is None else settings.spin
+        self.spins = config.spin
+        self.threads = [None] * settings.workers
         config.poller = pollers().index(poller)
         self.settings = settings
         self.poller = poller
@@ -156,22 +183,31 @@ cdef class Engine(Service):
             stats.bytes_received, stats.bytes_sent, stats.errors,
         )
 
+    def awaited_futures(self):
+        """Those that its connections are waiting for."""
+        return futures_awaited_by(self)
+
     def run_acceptor(self):
-        cdef int error = 1
+        cdef core.fp_trouble trouble
+        cdef bint troubled
         try:
-            while error:
+            while True:
                 with nogil:
-                    error = core.fp_engine_accept(self.engine)
-                if error:
-                    logger.error(
-                        "cannot accept connections, and will keep trying: %r",
-                        exception_for(error, NULL),
-                    )
+                    troubled = core.fp_engine_accept(self.engine, &trouble)
+                if not troubled:
+                    break
+                if trouble.kind == core.FP_WORKER_BLOCKED:
+                    _trouble.worker_blocked(self.threads[trouble.worker])
+                elif trouble.kind == core.FP_CANNOT_POLL:
+                    _trouble.cannot_poll(exception_for(trouble.error, NULL))
+                else:
+                    _trouble.cannot_accept(exception_for(trouble.error, NULL))
         finally:
             with nogil:
                 core.fp_engine_leave(self.engine)
 
     def run_worker(self, size_t index):
+        self.threads[index] = <unsigned long>PyThread_get_thread_ident()
         serve(self, index, None)
 
     def run_socket(self, sock):
@@ -219,12 +255,18 @@ cdef int serve(Engine self, size_t index, sock) except -1:
                 status = core.fp_engine_adopt(self.engine, adopted)
             check(status, NULL)
         thread.serves_sockets = True
-        while fp_work_detached(self.engine, index, thread.wake_by(FP_NEVER)):
+        while True:
+            status = fp_work_detached(self.engine, index, thread.wake_by(FP_NEVER))
+            if not status:
+                break
             try:
+                if status != core.FP_AGAIN:
+                    _trouble.cannot_poll(exception_for(status, NULL))
                 PyErr_CheckSignals()
             except BaseException:
                 self.stop(0)
-                fp_work_detached(self.engine, index, FP_NEVER)
+                while fp_work_detached(self.engine, index, FP_NEVER):
+                    pass
                 raise
     finally:
         thread.serves_sockets = nested

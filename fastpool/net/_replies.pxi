@@ -1,20 +1,11 @@
-# Part of _engine.pyx: what a handler returns, and what happens when it fails.
+# Part of _engine.pyx: what a handler returns, apart from futures, and what happens when it fails.
 
 import inspect
+import io
 from concurrent.futures import Future
 
-
-@cython.final
-cdef class Promise:
-    """A future that a handler returned. It is that future's callback."""
-
-    cdef Connection connection
-    cdef object future
-    cdef core.fp_pending pending
-
-    def __call__(self, future):
-        self.connection.resolved.append(self)
-        core.fp_stream_notify(self.connection.stream)
+cdef enum:
+    FILE_PIECE = 1 << 16
 
 
 cdef int report(Connection connection, error) except -1:
@@ -23,9 +14,27 @@ cdef int report(Connection connection, error) except -1:
         log_failure(f"a handler failed on {connection!r}", error)
         return 0
     try:
-        on_error(connection, error)
+        result = on_error(connection, error)
+        if result is not None and not isinstance(result, Future):
+            check_ignored(connection.service, "on_error", result)
     except BaseException as second:
         log_failure(f"on_error failed while handling {error!r}", second)
+    return 0
+
+
+cdef int check_ignored(Service service, str name, result) except -1:
+    if not (
+        PyObject_CheckBuffer(result) or isinstance(result, (str, Future)) or PyIter_Check(result)
+        or inspect.isawaitable(result)
+    ):
+        return 0
+    mark = object()
+    if service.warned.setdefault(name, mark) is mark:
+        logger.warning(
+            "%s returned %r, which is ignored: only a handler's result is a reply. "
+            "Use conn.send() there, and return None.",
+            name, type(result),
+        )
     return 0
 
 
@@ -67,7 +76,7 @@ cdef int accept(Connection connection, reply) except -1:
     if isinstance(reply, Future):
         return await_future(connection, reply)
     if PyIter_Check(reply):
-        connection.iterator = reply
+        connection.iterator = FileReader(reply) if is_plain_file(connection, reply) else reply
         core.fp_stream_begin_series(connection.stream)
         return draw(connection)
 
@@ -86,6 +95,38 @@ cdef int accept(Connection connection, reply) except -1:
 
 
 # Iterators.
+
+@cython.final
+cdef class FileReader:
+    """A binary file in pieces of one size, where iterating over it would give lines of any."""
+
+    cdef object read
+    cdef readonly object close
+
+    def __init__(self, file):
+        self.read = file.read1 if isinstance(file, io.BufferedReader) else file.read
+        self.close = file.close
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        piece = self.read(FILE_PIECE)
+        if piece is not None and not piece:
+            raise StopIteration
+        return piece
+
+
+cdef bint is_plain_file(Connection connection, reply) except -1:
+    # Where replies go out as they are, it makes no difference to the peer how they are cut.
+    return (
+        connection.service.framing.kind in (core.FP_RAW, core.FP_FIXED, core.FP_FIXED_BATCH)
+        and not PyGen_CheckExact(reply)
+        and isinstance(reply, io.IOBase)
+        and not isinstance(reply, io.TextIOBase)
+        and not inspect.isfunction(type(reply).__next__)  # a subclass with items of its own
+    )
+
 
 cdef int draw(Connection connection) except -1:
     try:
@@ -110,46 +151,4 @@ cdef int close_iterator(Connection connection) except -1:
             iterator.close()
     except BaseException as error:
         report(connection, error)
-    return 0
-
-
-# Futures.
-
-cdef int await_future(Connection connection, future) except -1:
-    cdef Promise promise = Promise.__new__(Promise)
-    promise.connection = connection
-    promise.future = future
-    if connection.unresolved is None:
-        connection.unresolved, connection.resolved = set(), []
-    future.add_done_callback(promise)
-    connection.unresolved.add(promise)
-    core.fp_stream_defer(connection.stream, &promise.pending)
-    return 0
-
-
-cdef int accept_results(Connection connection) except -1:
-    cdef Promise promise
-    while connection.resolved and core.fp_stream_takes_replies(connection.stream):
-        try:
-            promise = connection.resolved.pop(0)
-            connection.unresolved.remove(promise)
-            core.fp_stream_resolve(connection.stream, &promise.pending)
-            accept(connection, promise.future.result())
-        except BaseException as error:
-            fail(connection, error)
-    return 0
-
-
-cdef int abandon_replies(Connection connection) except -1:
-    cdef Promise promise
-    close_iterator(connection)
-    while connection.unresolved:
-        promise = connection.unresolved.pop()
-        core.fp_stream_resolve(connection.stream, &promise.pending)
-        try:
-            promise.future.cancel()
-        except BaseException as error:
-            report(connection, error)
-    if connection.resolved:
-        connection.resolved.clear()
     return 0

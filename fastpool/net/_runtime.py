@@ -1,5 +1,6 @@
 """An engine with a listener, and the pool whose threads run it."""
 
+import contextlib
 import functools
 import math
 import threading
@@ -7,15 +8,18 @@ import time
 from collections.abc import Callable
 
 from fastpool._errors import logger
+from fastpool.net import _tasks
 from fastpool.net._address import Listener
 from fastpool.net._engine import Engine, on_socket_worker
 from fastpool.net._settings import Settings
 from fastpool.pool._future import Future
 from fastpool.pool._pool import Pool
 
-CLOSE_TIMEOUT = 5.0
+SHUTDOWN_TIMEOUT = 5.0
 # After the deadline, how long `close` waits for workers to abort connections and run on_close.
 GRACE = 0.25
+# How often a task that is closing the server looks whether it has become a reply.
+LOOK_INTERVAL = 0.02
 
 
 class Runtime(Engine):
@@ -26,6 +30,7 @@ class Runtime(Engine):
         self._starting = threading.RLock()
         self._deadline = math.inf
         self._acceptor: Future[None] | None = None
+        self._waiting: set[threading.Thread] = set()  # in serve_forever
         self.listener = listener
         super().__init__(settings, poller, listener.socket.fileno())
         listener.socket.detach()
@@ -61,8 +66,13 @@ class Runtime(Engine):
             body()
 
     def wait_until_closing(self) -> None:
-        if self._acceptor is not None:
-            self._acceptor.result()
+        thread = threading.current_thread()
+        try:
+            self._waiting.add(thread)
+            if self._acceptor is not None:
+                self._acceptor.result()
+        finally:
+            self._waiting.discard(thread)
 
     def begin_close(self, timeout: float | None) -> None:
         if self.forked:
@@ -73,6 +83,19 @@ class Runtime(Engine):
         self.listener.remove_path()  # first: while the socket is open, its inode cannot be reused
         self.stop(timeout)
         self._pool.shutdown(wait=False)
+
+    def close(self, timeout: float | None) -> None:
+        """Does not wait if a reply depends on this thread, since that would be for itself."""
+        self.begin_close(timeout)
+        depends_on_us = None if self.forked or on_socket_worker() else _tasks.dependence_test()
+        # A task may get here before its handler has returned its future, so look more than once.
+        while depends_on_us is not None and time.monotonic() < self._deadline:
+            if any(map(depends_on_us, self.awaited_futures())):
+                return
+            with contextlib.suppress(TimeoutError):
+                self._pool.shutdown(timeout=LOOK_INTERVAL)
+                break
+        self.finish_close()
 
     def finish_close(self) -> None:
         if self.forked or on_socket_worker():
@@ -85,7 +108,14 @@ class Runtime(Engine):
             )
 
     def begin_exit(self) -> None:
-        self.begin_close(CLOSE_TIMEOUT)
+        if not self.stopping and not all(thread.daemon for thread in self._waiting.copy()):
+            logger.warning(
+                "the server at %r is closing because the main thread has ended, although another "
+                "is in serve_forever(). To go on serving, join that thread, or call "
+                "serve_forever() on the main one.",
+                self.listener.address,
+            )
+        self.begin_close(SHUTDOWN_TIMEOUT)
 
     def finish_exit(self) -> None:
         self.finish_close()

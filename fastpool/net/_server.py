@@ -1,21 +1,22 @@
 """Server, serve and serve_socket."""
 
 import contextlib
-import signal
 import socket
 import sys
-import threading
+from collections.abc import Callable
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from fastpool import _checks, _lifecycle
 from fastpool._errors import log_failure
+from fastpool.net import _signals
 from fastpool.net._address import Address, Listener
 from fastpool.net._engine import Engine
 from fastpool.net._framing import Framing
-from fastpool.net._runtime import CLOSE_TIMEOUT, Runtime
+from fastpool.net._runtime import SHUTDOWN_TIMEOUT, Runtime
 from fastpool.net._settings import (
     BUFFER_SIZE,
+    CLOSE_TIMEOUT,
     MAX_WRITE_BUFFER,
     WRITE_HIGH_WATER,
     Handler,
@@ -65,10 +66,17 @@ class Server:
         ssl: "SSLContext | None" = None,
         handshake_timeout: float | None = 10.0,
         idle_timeout: float | None = None,
+        close_timeout: float | None = CLOSE_TIMEOUT,
+        write_timeout: float | None = None,
+        message_timeout: float | None = None,
+        reply_timeout: float | None = None,
+        keepalive: float | None = None,
         max_connections: int | None = None,
         max_in_flight: int = 1,
         write_high_water: int = WRITE_HIGH_WATER,
         max_write_buffer: int = MAX_WRITE_BUFFER,
+        max_read_buffer: int | None = None,
+        spin: bool | None = None,
         backlog: int | None = None,
         reuse_port: bool = False,
         poller: str | None = None,
@@ -85,10 +93,17 @@ class Server:
             ssl=ssl,
             handshake_timeout=handshake_timeout,
             idle_timeout=idle_timeout,
+            close_timeout=close_timeout,
+            write_timeout=write_timeout,
+            message_timeout=message_timeout,
+            reply_timeout=reply_timeout,
+            keepalive=keepalive,
             max_connections=max_connections,
             max_in_flight=max_in_flight,
             write_high_water=write_high_water,
             max_write_buffer=max_write_buffer,
+            max_read_buffer=max_read_buffer,
+            spin=spin,
         )
         listener = Listener(address, backlog, reuse_port)
         try:
@@ -115,22 +130,24 @@ class Server:
 
     def serve_forever(self) -> None:
         """Starts, and returns once the server is closed. An interrupt closes it too."""
+        self._serve(self.close)
+
+    def _serve(self, close: Callable[[], None]) -> None:
         try:
             if not self._runtime.started:
                 self.start()
             self._runtime.wait_until_closing()
         except BaseException:
-            self.close()
+            close()
             raise
         self._runtime.finish_close()
 
-    def close(self, timeout: float | None = CLOSE_TIMEOUT) -> None:
+    def close(self, timeout: float | None = SHUTDOWN_TIMEOUT) -> None:
         """Stops accepting, answers what was received, and aborts what is left at ``timeout``.
 
-        Called from a handler, it does not wait.
+        Called from a handler, or from a task that a handler returned, it does not wait.
         """
-        self._runtime.begin_close(_checks.optional_seconds("timeout", timeout, zero=True))
-        self._runtime.finish_close()
+        self._runtime.close(_checks.optional_seconds("timeout", timeout, zero=True))
 
     def stats(self) -> ServerStats:
         """Counts of connections, messages and bytes."""
@@ -151,22 +168,24 @@ class Server:
         return f"<Server address={self.address!r}{' closed' if self._runtime.stopping else ''}>"
 
 
-def serve(handler: Handler, address: Address | socket.socket, **options: Any) -> None:
-    """Runs a ``Server`` with these arguments until Ctrl-C, Ctrl-Break or SIGTERM, and closes it."""
+def serve(
+    handler: Handler,
+    address: Address | socket.socket,
+    *,
+    shutdown_timeout: float | None = SHUTDOWN_TIMEOUT,
+    **options: Any,
+) -> None:
+    """Runs a ``Server`` with these arguments until Ctrl-C, Ctrl-Break or SIGTERM, and closes it.
 
-    def interrupt(*_: object) -> None:
-        raise KeyboardInterrupt
-
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(contextlib.suppress(KeyboardInterrupt))
-        if threading.current_thread() is threading.main_thread():
-            for name in ("SIGTERM", "SIGBREAK"):
-                if number := getattr(signal, name, None):
-                    previous = signal.signal(number, interrupt)
-                    stack.callback(signal.signal, number, previous or signal.SIG_DFL)
+    ``shutdown_timeout`` is how long its connections then have to finish.
+    """
+    grace = _checks.optional_seconds("shutdown_timeout", shutdown_timeout, zero=True)
+    with contextlib.suppress(KeyboardInterrupt), _signals.interrupting():
         server = Server(handler, address, **options)
-        stack.callback(server.close, 0)  # there is something left only after a second interrupt
-        server.serve_forever()
+        try:
+            server._serve(lambda: server.close(grace))
+        finally:
+            server.close(0)  # there is something left only after a second interrupt
 
 
 def serve_socket(
@@ -195,6 +214,7 @@ def serve_socket(
             buffer_size=buffer_size,
             zero_copy=zero_copy,
             idle_timeout=idle_timeout,
+            callbacks_block=True,
             on_close=lambda _, error: ending.append(error),
             on_error=lambda _, error: failures.append(error),
         )

@@ -29,6 +29,7 @@ T = TypeVar("T")
 BUFFER_SIZE = 262144
 WRITE_HIGH_WATER = 262144
 MAX_WRITE_BUFFER = 64 * 2**20
+CLOSE_TIMEOUT = 5.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +49,14 @@ class Settings:
     max_in_flight: int = 1
     write_high_water: int = WRITE_HIGH_WATER
     max_write_buffer: int = MAX_WRITE_BUFFER
+    close_timeout: float | None = CLOSE_TIMEOUT
+    write_timeout: float | None = None
+    message_timeout: float | None = None
+    reply_timeout: float | None = None
+    max_read_buffer: int | None = None
+    keepalive: float | None = None
+    spin: bool | None = None
+    callbacks_block: bool = False
 
     def __post_init__(self) -> None:
         if not callable(self.handler) and not isinstance(self.handler, Native):
@@ -72,8 +81,15 @@ class Settings:
         _checks.integer("max_write_buffer", self.max_write_buffer)
         if self.max_connections is not None:
             _checks.integer("max_connections", self.max_connections)
-        _checks.optional_seconds("idle_timeout", self.idle_timeout)
-        _checks.optional_seconds("handshake_timeout", self.handshake_timeout)
+        if self.max_read_buffer is not None:
+            _checks.integer("max_read_buffer", self.max_read_buffer)
+        for kind in ("idle", "handshake", "close", "write", "message", "reply"):
+            _checks.optional_seconds(f"{kind}_timeout", getattr(self, f"{kind}_timeout"))
+        if isinstance(self.keepalive, bool):
+            raise TypeError("keepalive must be a number of seconds or None, not bool")
+        _checks.optional_seconds("keepalive", self.keepalive)
+        if self.spin not in (None, True, False):
+            raise TypeError(f"spin must be True, False or None, not {self.spin!r}")
         if self.ssl is not None:
             _tls.check_context(self.ssl, True)
 

@@ -8,13 +8,18 @@ cimport cython
 from cpython.buffer cimport PyBUF_READ, PyBUF_WRITE
 from cpython.memoryview cimport PyMemoryView_FromMemory
 
-from fastpool.net._core cimport fp_buffer_end, fp_buffer_reserve
+from fastpool.net._core cimport (
+    FP_FILTER_CLOSED, FP_FILTER_FAILED, FP_FILTER_PARTIAL, FP_FILTER_READY, fp_buffer_append,
+    fp_buffer_end, fp_buffer_reserve,
+)
 
 cdef object ssl = None  # imported with the first session: Python may be built without it
 
+# A memory BIO never shrinks, so each is given about one record at a time.
 cdef enum:
-    RECORD = 16384  # the most plaintext in one TLS record
-    MAX_WRITE = 1 << 18  # a memory BIO never shrinks, so it is emptied this often
+    RECORD = 16384  # the most plaintext in one
+    HEADER = 5
+    MIN_PIECE = 4096  # small records are given together
 
 
 def check_context(context, bint server_side):
@@ -45,43 +50,109 @@ cdef class Tls:
             pass
         return self.established
 
-    cdef int decrypt(self, const char *data, size_t size, fp_buffer *plaintext) except -1:
-        cdef size_t count
-        self.incoming.write(PyMemoryView_FromMemory(<char *>data, size, PyBUF_READ))
-        if not self.established and not self.handshake():
-            return 0
+    cdef unsigned decrypt(self, const char *data, size_t size, fp_buffer *out) noexcept:
+        cdef unsigned flags = 0
+        cdef size_t piece
         try:
-            # Each read takes one whole record, so an empty BIO means that nothing is left.
-            while self.incoming.pending and not self.at_eof:
-                if fp_buffer_reserve(plaintext, RECORD):
-                    raise MemoryError
-                room = PyMemoryView_FromMemory(fp_buffer_end(plaintext), RECORD, PyBUF_WRITE)
-                count = self.ssl_object.read(RECORD, room)
-                plaintext.size += count
-                self.at_eof = not count
-        except ssl.SSLWantReadError:
-            pass
-        except ssl.SSLZeroReturnError:
-            self.at_eof = True
-        return 0
+            while size and not self.at_eof:
+                piece = measure_piece(self, <const unsigned char *>data, size)
+                self.incoming.write(PyMemoryView_FromMemory(<char *>data, piece, PyBUF_READ))
+                data += piece
+                size -= piece
+                if self.established or self.handshake():
+                    read_records(self, out)
+        except BaseException as error:
+            self.error = error
+            flags = FP_FILTER_FAILED
+        if self.established:
+            flags |= FP_FILTER_READY
+        if self.at_eof:
+            return flags | FP_FILTER_CLOSED
+        return flags | FP_FILTER_PARTIAL if self.header_size else flags
 
-    cdef bytes encrypt(self, const char *data, size_t size, bint last):
-        # Returns all that is waiting to go out, handshake messages and alerts included.
-        cdef list pieces = []
+    cdef bint encrypt(self, const char *data, size_t size, bint last, fp_buffer *out) noexcept:
+        # Gives all that is waiting to go out, handshake messages and alerts included.
         cdef size_t count
-        while size:
-            count = self.ssl_object.write(
-                PyMemoryView_FromMemory(<char *>data, min(size, <size_t>MAX_WRITE), PyBUF_READ)
-            )
-            data += count
-            size -= count
-            if size:
-                pieces.append(self.outgoing.read())
-        if last and self.established:
-            try:
-                self.ssl_object.unwrap()
-            except ssl.SSLError:  # close_notify is written; we do not wait for the answer
-                pass
-        if not pieces:
-            return self.outgoing.read()
-        return b"".join([*pieces, self.outgoing.read()])
+        try:
+            if size > RECORD and fp_buffer_reserve(out, size + size // 256):
+                raise MemoryError
+            while size:
+                count = write_record(self, data, min(size, <size_t>RECORD))
+                data += count
+                size -= count
+                if size:
+                    take_ciphertext(self, out)
+            if last and self.established:
+                try:
+                    self.ssl_object.unwrap()
+                except ssl.SSLError:  # close_notify is written; we do not wait for the answer
+                    pass
+            take_ciphertext(self, out)
+        except BaseException as error:
+            self.error = error
+            return False
+        return True
+
+    cdef object take_error(self):
+        error, self.error = self.error, None
+        return error
+
+
+cdef size_t measure_piece(Tls self, const unsigned char *data, size_t size) noexcept:
+    # OpenSSL does not say whether it holds a part of a record, so we follow their headers.
+    cdef size_t used = 0, step
+    while used < size and (used < MIN_PIECE or self.header_size):
+        if self.header_size < HEADER:
+            self.header[self.header_size] = data[used]
+            self.header_size += 1
+            used += 1
+            self.record_left = self.header[3] << 8 | self.header[4]
+            if self.header[0] & 0x80:  # a hello in the form of SSL 2
+                self.record_left = max((self.header[0] & 0x7f) << 8 | self.header[1], 3) - 3
+        else:
+            step = min(self.record_left, size - used)
+            self.record_left -= step
+            used += step
+        if self.header_size == HEADER and not self.record_left:
+            self.header_size = 0
+    return used
+
+
+# The ssl module's frames hold the views below, and a traceback would keep those frames for longer
+# than we keep the memory. So after a failure the view is released.
+
+cdef int read_records(Tls self, fp_buffer *out) except -1:
+    cdef size_t count
+    # Each read takes one whole record, so an empty BIO means that nothing is left.
+    while self.incoming.pending and not self.at_eof:
+        if fp_buffer_reserve(out, RECORD):
+            raise MemoryError
+        room = PyMemoryView_FromMemory(fp_buffer_end(out), RECORD, PyBUF_WRITE)
+        try:
+            count = self.ssl_object.read(RECORD, room)
+        except BaseException as error:
+            room.release()
+            if isinstance(error, ssl.SSLWantReadError):
+                break
+            if not isinstance(error, ssl.SSLZeroReturnError):
+                raise
+            count = 0
+        out.size += count
+        self.at_eof = not count
+    return 0
+
+
+cdef Py_ssize_t write_record(Tls self, const char *data, size_t size) except -1:
+    view = PyMemoryView_FromMemory(<char *>data, size, PyBUF_READ)
+    try:
+        return self.ssl_object.write(view)
+    except BaseException:
+        view.release()
+        raise
+
+
+cdef int take_ciphertext(Tls self, fp_buffer *out) except -1:
+    cdef bytes ciphertext = self.outgoing.read()
+    if fp_buffer_append(out, ciphertext, len(ciphertext)):
+        raise MemoryError
+    return 0

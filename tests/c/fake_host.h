@@ -27,6 +27,7 @@ static struct {
     fp_buffer expected;
     size_t handled; /* bytes of what the peer said */
     fp_pending pending[MAX_PENDING];
+    fp_time deferred_at[MAX_PENDING], handled_at;
     size_t deferred, resolved, given; /* pending replies, each count in all */
     size_t items, pins;
     bool greeted, entered, paused, closing, stopping, cut_short;
@@ -55,6 +56,8 @@ static void send_from_outside(const char *data, size_t size) {
         int status = fp_stream_send(host.stream, data, size, false);
         CHECK(!host.closing || status == FP_CLOSED);
         CHECK(status || !fp_buffer_append(&host.expected, data, size));
+        if (host.entered && host.limits.callbacks_block)
+            fp_stream_push(host.stream);
     }
 }
 
@@ -89,9 +92,11 @@ static void on_message(fp_stream *stream, const char *data, size_t size) {
         CHECK(!model_cut(framing(), frame.data, world.said.size - host.handled, &frame));
     CHECK(frame.size == size && !memcmp(frame.data, data, size));
     host.handled += frame.consumed;
+    host.handled_at = world.now;
 
     switch (size ? data[0] : 0) {
     case 'f':
+        host.deferred_at[host.deferred % MAX_PENDING] = world.now;
         fp_stream_defer(stream, &host.pending[host.deferred++ % MAX_PENDING]);
         return;
     case 'i':
@@ -141,6 +146,18 @@ static void on_closed(fp_stream *stream) {
     host.error = fp_stream_error(stream);
     if (!world.closed_with_reset)
         CHECK(world.heard.size == host.expected.size && !host.items);
+    if (host.error == FP_INCOMPLETE) {
+        const fp_buffer *partial = fp_stream_partial(stream);
+        CHECK(host.stopping || partial->size == world.said.size - host.handled);
+        CHECK(partial->size ? !memcmp(fp_buffer_data(partial), world.said.memory + host.handled,
+                                      partial->size)
+                            : host.reader.left > 0);
+    }
+    if (host.error == FP_REPLY_TIMEOUT)
+        CHECK(host.given < host.deferred &&
+              world.now >= host.deferred_at[host.given % MAX_PENDING] + host.limits.reply_timeout);
+    if (host.error == FP_MESSAGE_TIMEOUT)
+        CHECK(world.now >= host.handled_at + host.limits.message_timeout);
     if (!host.error) {
         CHECK(host.given == host.deferred && world.heard.size == host.expected.size);
         CHECK(world.reader.goodbye == host.greeted && (host.cut_short || !host.reader.corrupt));
@@ -154,7 +171,8 @@ static unsigned on_decrypt(fp_stream *stream, const char *data, size_t size, fp_
     tls_read(&host.reader, data, size, out);
     return (host.reader.hello ? FP_FILTER_READY : 0u) |
            (host.reader.goodbye ? FP_FILTER_CLOSED : 0u) |
-           (host.reader.corrupt ? FP_FILTER_FAILED : 0u);
+           (host.reader.corrupt ? FP_FILTER_FAILED : 0u) |
+           (host.reader.left ? FP_FILTER_PARTIAL : 0u);
 }
 
 static bool on_encrypt(fp_stream *stream, const char *data, size_t size, bool last,
@@ -207,6 +225,11 @@ static void end_somehow(size_t how) {
         if (says_more)
             put_byte(&world.sent, how == 5 ? GOODBYE : CORRUPT);
         world.silent |= says_more;
+        break;
+    case 7: /* inside a record */
+        if (says_more)
+            put_byte(&world.sent, 5);
+        world.half_closed = world.silent = true;
         break;
     }
 }
@@ -275,7 +298,11 @@ static void start(const uint8_t *header) {
                               .max_write_buffer = 1 + header[3],
                               .idle_timeout = timeout_if(header[4] & 1, 2000),
                               .handshake_timeout = timeout_if(header[4] & 2, 1000),
-                              .close_timeout = timeout_if(header[4] & 4, 3000)};
+                              .close_timeout = timeout_if(header[4] & 4, 3000),
+                              .write_timeout = timeout_if(header[4] & 8, 1500),
+                              .message_timeout = timeout_if(header[4] & 16, 700),
+                              .reply_timeout = timeout_if(header[4] & 32, 900),
+                              .callbacks_block = header[4] & 64};
     transport_open(&host.protocols[header[0] % PROTOCOLS], &host.limits, 1 + header[1] % 32);
     fp_stream_retain(host.stream = transport_stream());
     turn();

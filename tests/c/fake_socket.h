@@ -22,6 +22,16 @@ int fp_socket_receive(fp_socket socket, char *data, size_t size, size_t *done) {
     return kernel_receive(data, size, done);
 }
 
+int fp_socket_peek(fp_socket socket, char *data, size_t size, size_t *done) {
+    int status = kernel_receive(data, size, done);
+    world.read -= *done;
+    return status;
+}
+
+int fp_socket_wait(fp_socket socket, unsigned interest, fp_time deadline) { return FP_AGAIN; }
+
+void fp_socket_keep_alive(fp_socket socket, fp_time silence) {}
+
 int fp_socket_send(fp_socket socket, const char *data, size_t size, size_t *done) {
     return kernel_send(data, size, done);
 }

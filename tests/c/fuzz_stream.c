@@ -13,8 +13,10 @@ static void wake(fp_stream *stream) { pipe_end.woken = true; }
 
 static void destroy(fp_stream *stream) { free(stream); }
 
+static void transmit(fp_stream *stream);
+
 static void transport_open(const fp_protocol *protocol, const fp_limits *limits, size_t read_size) {
-    static const fp_transport transport = {wake, destroy};
+    static const fp_transport transport = {wake, destroy, transmit};
     memset(&pipe_end, 0, sizeof pipe_end);
     pipe_end.stream = calloc(1, sizeof *pipe_end.stream);
     pipe_end.space.host = fake_host;
@@ -53,7 +55,7 @@ static void transmit(fp_stream *stream) {
 static bool transport_turn(void) {
     fp_stream *stream = pipe_end.stream;
     fp_workspace *space = &pipe_end.space;
-    fp_turn state;
+    fp_stream_turn state;
     bool due = fp_stream_deadline(stream) <= world.now;
     if (pipe_end.stop_at <= world.now)
         fp_stream_stop_now(stream);

@@ -9,7 +9,15 @@
 #include "os/spin.h"
 #include "os/sync.h"
 
-enum { THREADS = 6, WORKERS = 3, ROUNDS = 300, SLOTS = 8, RECORD = 8 };
+enum {
+    THREADS = 6,
+    WORKERS = 3,
+    ROUNDS = 300,
+    SLOTS = 8,
+    RECORD = 8,
+    MEDDLERS = 3,
+    UPLOAD = 40000
+};
 
 static void run_all(void *(*body)(void *), void *argument, pthread_t *threads, int count) {
     for (int i = 0; i < count; i++)
@@ -116,7 +124,9 @@ static void *work(void *unused) {
 }
 
 static void *accept_all(void *unused) {
-    CHECK(!fp_engine_accept(server.engine));
+    fp_trouble trouble;
+    while (fp_engine_accept(server.engine, &trouble))
+        CHECK(trouble.kind == FP_WORKER_BLOCKED); /* on a very busy machine */
     fp_engine_leave(server.engine);
     return unused;
 }
@@ -182,21 +192,46 @@ static void *visit(void *unused) {
     return unused;
 }
 
-static void test_workers(size_t poller) {
-    pthread_t workers[WORKERS], acceptor, meddlers[3], clients[THREADS];
-    fp_config config = {.protocol = {.framing = {.kind = FP_FIXED, .width = RECORD},
-                                     .callbacks = {on_open, NULL, on_resume, on_closed, true},
-                                     .native = fp_echo},
-                        .limits = {.max_in_flight = 1,
-                                   .write_high_water = 64,
-                                   .max_write_buffer = 4096,
-                                   .idle_timeout = 30 * FP_SECOND,
-                                   .handshake_timeout = FP_NEVER,
-                                   .close_timeout = 5 * FP_SECOND},
-                        .workers = WORKERS,
-                        .buffer_size = 5,
-                        .max_connections = THREADS - 1,
-                        .poller = poller};
+/* Messages that are each larger than the quota, and come in two parts, all get through. */
+static void *upload(void *unused) {
+    static const char half[UPLOAD / 2];
+    char echo[UPLOAD];
+    int client = socket(AF_INET, SOCK_STREAM, 0);
+    CHECK(!connect(client, (struct sockaddr *)&server.address, sizeof server.address));
+    CHECK(!setsockopt(client, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)));
+    for (int round = 0; round < ROUNDS / 3; round++) {
+        for (int part = 0; part < 2; part++, fp_yield())
+            CHECK(send(client, half, sizeof half, MSG_NOSIGNAL) == sizeof half);
+        CHECK(recv(client, echo, UPLOAD, MSG_WAITALL) == UPLOAD);
+    }
+    CHECK(send(client, half, sizeof half, MSG_NOSIGNAL) == sizeof half);
+    fp_socket_close(client, true);
+    return unused;
+}
+
+static fp_config configure(size_t poller) {
+    return (fp_config){.protocol = {.framing = {.kind = FP_FIXED, .width = RECORD},
+                                    .callbacks = {on_open, NULL, on_resume, on_closed, true},
+                                    .native = fp_echo},
+                       .limits = {.max_in_flight = 1,
+                                  .write_high_water = 64,
+                                  .max_write_buffer = 4096,
+                                  .idle_timeout = 30 * FP_SECOND,
+                                  .handshake_timeout = FP_NEVER,
+                                  .close_timeout = 5 * FP_SECOND,
+                                  .write_timeout = 30 * FP_SECOND,
+                                  .message_timeout = 30 * FP_SECOND,
+                                  .reply_timeout = FP_NEVER},
+                       .workers = WORKERS,
+                       .buffer_size = 5,
+                       .max_connections = THREADS - 1,
+                       .spin = true,
+                       .poller = poller};
+}
+
+/* Serves `client` on several threads, beside that many meddlers. */
+static void serve(fp_config config, void *(*client)(void *), int meddler_count) {
+    pthread_t workers[WORKERS], acceptor, meddlers[MEDDLERS], clients[THREADS];
     socklen_t length = sizeof server.address;
     int listener = socket(AF_INET, SOCK_STREAM, 0);
     memset(&server, 0, sizeof server);
@@ -210,28 +245,43 @@ static void test_workers(size_t poller) {
 
     run_all(work, NULL, workers, WORKERS);
     run_all(accept_all, NULL, &acceptor, 1);
-    run_all(meddle, NULL, meddlers, 3);
-    run_all(visit, NULL, clients, THREADS);
+    run_all(meddle, NULL, meddlers, meddler_count);
+    run_all(client, NULL, clients, THREADS);
     join_all(clients, THREADS);
     fp_engine_stop(server.engine, fp_now() + FP_SECOND); /* with the meddlers still at it */
     join_all(workers, WORKERS);
     join_all(&acceptor, 1);
     fp_store(&server.stop, true);
-    join_all(meddlers, 3);
+    join_all(meddlers, meddler_count);
 
     CHECK(fp_load(&server.opened) == fp_load(&server.closed));
-    CHECK(fp_load(&server.echoes) > ROUNDS && fp_load(&server.injections) > 0);
-    for (int i = 0; i < SLOTS; i++)
+    for (int i = 0; i < SLOTS && server.slots[i]; i++)
         fp_stream_release(server.slots[i]);
     fp_engine_destroy(server.engine);
+}
+
+static void test_workers(size_t poller) {
+    serve(configure(poller), visit, MEDDLERS);
+    CHECK(fp_load(&server.echoes) > ROUNDS && fp_load(&server.injections) > 0);
+}
+
+static void test_quota(size_t poller) {
+    fp_config config = configure(poller);
+    config.protocol.framing.width = UPLOAD;
+    config.buffer_size = 3000;
+    config.max_read_buffer = UPLOAD / 2;
+    config.max_connections = THREADS;
+    serve(config, upload, 0);
 }
 
 int main(void) {
     size_t count = 0;
     alarm(300);
     test_parking();
-    for (; fp_poller_name(count); count++)
+    for (; fp_poller_name(count); count++) {
         test_workers(count);
-    printf("%zu passed, 0 failed\n", count + 1);
+        test_quota(count);
+    }
+    printf("%zu passed, 0 failed\n", 2 * count + 1);
     return 0;
 }

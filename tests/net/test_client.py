@@ -3,7 +3,8 @@ import contextlib
 import socket
 
 import pytest
-from support import LOCAL, PATIENCE, in_background, until
+from marks import RESETS_ARE_SEEN
+from support import LOCAL, PATIENCE, in_background, read_to_end, until
 
 import fastpool
 from fastpool import Client
@@ -66,7 +67,9 @@ def test_a_requests_timeout_closes_the_client(scripted):
         client.request(b"slow")
     with pytest.raises(ConnectionError, match="closed"):
         client.request(b"next")
-    assert peer.makefile("rb").read() == b"slow\n"
+    if RESETS_ARE_SEEN:
+        with pytest.raises(ConnectionResetError):
+            read_to_end(peer)
 
 
 def test_a_sends_timeout_closes_the_client(scripted):

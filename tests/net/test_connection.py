@@ -5,7 +5,7 @@ import time
 import weakref
 
 import pytest
-from marks import RESETS_ARE_SEEN, lose
+from marks import KNOWS_UNDELIVERED, RESETS_ARE_SEEN, lose
 from support import (
     PATIENCE,
     connect,
@@ -187,8 +187,9 @@ def test_close_gives_up_on_a_peer_that_has_stopped_reading(serve, opened, ended,
         conn.send(bytes(size))
         conn.close()
         error = ended.next()
-    # Only Linux can tell that bytes are stuck in the kernel.
-    assert "stopped reading" in str(error) or (error is None and size == 200_000)
+    assert "stopped reading" in str(error) or (
+        error is None and size == 200_000 and not KNOWS_UNDELIVERED
+    )
 
 
 @pytest.mark.slow

@@ -1,17 +1,15 @@
 """Bytes in and out: sizes, backpressure, fairness, timeouts and many connections."""
 
 import contextlib
-import os
 import random
 import socket
 import threading
 import time
 
 import pytest
-from marks import allow_descriptors, needs_proc
+from marks import allow_descriptors, needs_proc, needs_undelivered
 from support import (
     PATIENCE,
-    WINDOWS,
     connect,
     descriptors,
     echoes,
@@ -109,10 +107,7 @@ def test_idle_timeout_counts_progress_in_either_direction(serve, opened, ended):
         assert read_to_end(sock) == b"x" * 8
 
 
-@pytest.mark.skipif(
-    WINDOWS or bool(os.environ.get("FASTPOOL_PORTABLE")),
-    reason="only Linux says what a peer has read",
-)
+@needs_undelivered
 def test_a_slow_reader_is_not_idle(serve):
     server = serve(lambda conn, _: bytes(8 << 20), idle_timeout=0.3)
     with connect(server.address, receive_buffer=4096) as sock:
