@@ -1,10 +1,12 @@
 """Argument checks. Each error names the argument."""
 
+import datetime
 import math
 import numbers
 import operator
 import os
 import sys
+import time
 from typing import Any
 
 
@@ -35,18 +37,39 @@ def optional_seconds(name: str, value: Any, *, zero: bool = False) -> float | No
     return None if value is None else seconds(name, value, zero=zero)
 
 
+def delay_until(when: datetime.datetime | float) -> float:
+    """The wall clock is read once, here. A later change to it does not move the timer."""
+    if isinstance(when, datetime.datetime):
+        when = when.timestamp()
+    elif not isinstance(when, numbers.Real):
+        raise TypeError(
+            f"when must be a datetime or a time.time() value, not {type(when).__name__}"
+        )
+    if not math.isfinite(when):
+        raise ValueError(f"when must be finite, not {when}")
+    return float(when) - time.time()
+
+
 def optional_callables(**arguments: object) -> None:
     for name, value in arguments.items():
         if value is not None and not callable(value):
             raise TypeError(f"{name} must be a callable, not {type(value).__name__}")
 
 
+def peek(module: str, name: str) -> Any:
+    """An attribute of a module that we do not import. None if nobody has imported it that far."""
+    return getattr(sys.modules.get(module), name, None)
+
+
+def threads_are_green() -> bool:
+    gevent = peek("gevent.monkey", "is_module_patched")
+    eventlet = peek("eventlet.patcher", "is_monkey_patched")
+    return bool((gevent and gevent("threading")) or (eventlet and eventlet("thread")))
+
+
 def real_threads() -> None:
     """Refuses green threads: one that parked in C would stop all the others for ever."""
-    gevent, eventlet = sys.modules.get("gevent.monkey"), sys.modules.get("eventlet.patcher")
-    if (gevent and gevent.is_module_patched("threading")) or (
-        eventlet and eventlet.is_monkey_patched("thread")
-    ):
+    if threads_are_green():
         raise RuntimeError(
             "fastpool needs real threads, but gevent or eventlet has patched threading; "
             "patch with thread=False"

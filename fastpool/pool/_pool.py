@@ -2,21 +2,19 @@
 
 import datetime
 import sys
-import threading
 import weakref
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
+from functools import partial
 from types import TracebackType
-from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, ParamSpec, TypeVar
 
 from fastpool import _checks, _lifecycle
 from fastpool._native import Native
-from fastpool.pool import _aio, _map, _parallel
-from fastpool.pool._crew import Crew
+from fastpool.pool import _core
+from fastpool.pool._core import Schedule, Scheduler, Submitter
 from fastpool.pool._future import Future
 from fastpool.pool._map_by_submit import map_by_submit
 from fastpool.pool._standard import StandardAttributes, default_prefix, worker_limit
-from fastpool.pool._submit import Submitter
-from fastpool.pool._timers import Schedule, Timers, delay_until
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -64,40 +62,76 @@ class Pool(Submitter, StandardAttributes):
         _checks.optional_callables(initializer=initializer, finalizer=finalizer, on_error=on_error)
         if when_full not in ("block", "raise"):
             raise ValueError(f"when_full must be 'block' or 'raise', not {when_full!r}")
-        crew = Crew(
-            worker_limit(max_workers),
-            thread_name_prefix or default_prefix(),
-            initializer,
-            initargs,
-            finalizer,
-            sys.maxsize if max_pending is None else _checks.integer("max_pending", max_pending),
-            when_full == "raise",
-            _checks.optional_seconds("idle_timeout", idle_timeout, zero=True),
-            daemon,
-            copy_context,
-            on_error,
+        self._scheduler = scheduler = Scheduler(
+            max_workers=worker_limit(max_workers),
+            name_prefix=thread_name_prefix or default_prefix(),
+            initializer=initializer,
+            initargs=initargs,
+            finalizer=finalizer,
+            max_pending=(
+                sys.maxsize if max_pending is None else _checks.integer("max_pending", max_pending)
+            ),
+            raise_when_full=when_full == "raise",
+            idle_timeout=_checks.optional_seconds("idle_timeout", idle_timeout, zero=True),
+            daemon=daemon,
+            copy_context=copy_context,
+            on_error=on_error,
         )
-        crew.timers = Timers(crew)
-        crew.owner = weakref.ref(self, lambda _: crew.close())
-        self._crew = crew
-        # Nothing here needs it, but subclasses of the standard pool take it.
-        self._shutdown_lock = threading.Lock()
-        _lifecycle.pools.add(crew)
+        scheduler.owner = weakref.ref(self, scheduler.close_after)
+        self._use_worker_contexts(initializer, initargs)
+        _lifecycle.pools.add(scheduler)
 
-    def map(
-        self,
-        fn: Callable[..., T],
-        *iterables: Iterable[Any],
-        timeout: float | None = None,
-        chunksize: int = 1,
-        buffersize: int | None = None,
-    ) -> Generator[T, None, None]:
-        """The results of ``fn`` over the iterables, in order.
+    @_core.shortcut
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        """Queues ``fn(*args, **kwargs)``, first in, first out, and returns its Future."""
+        enqueue = partial(_core.submit, self._scheduler, False)
+        return _core.route(self, enqueue, fn, args, kwargs, is_submit=True)
 
-        All the input is read and queued at once, unless ``buffersize`` limits how far it may run
-        ahead of the reader. ``timeout`` counts from this call. ``chunksize`` is ignored.
-        """
-        return self._start_map(fn, iterables, timeout, buffersize, ordered=True)
+    @_core.shortcut
+    def submit_first(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        """Like ``submit``, at the head of the queue."""
+        return _core.route(self, partial(_core.submit, self._scheduler, True), fn, args, kwargs)
+
+    @_core.shortcut
+    def spawn(self, fn: Callable[P, object], /, *args: P.args, **kwargs: P.kwargs) -> None:
+        """Like ``submit``, with no future. A failure goes to ``on_error``."""
+        _core.route(self, partial(_core.spawn, self._scheduler), fn, args, kwargs, unread=True)
+
+    if TYPE_CHECKING:
+        # These take more keywords than the standard ones. Only with open signatures does a subclass
+        # that overrides them in the standard way still check.
+
+        def map(self, fn: Callable[..., T], *iterables: Any, **options: Any) -> Iterator[T]: ...
+
+        def shutdown(self, wait: bool = True, *args: Any, **options: Any) -> None: ...
+
+    else:
+
+        def map(
+            self,
+            fn: Callable[..., T],
+            *iterables: Iterable[Any],
+            timeout: float | None = None,
+            chunksize: int = 1,
+            buffersize: int | None = None,
+        ) -> Generator[T, None, None]:
+            """The results of ``fn`` over the iterables, in order.
+
+            All the input is read and queued at once, unless ``buffersize`` limits how far it may
+            run ahead of the reader. ``timeout`` counts from this call. ``chunksize`` is ignored.
+            """
+            return self._start_map(fn, iterables, timeout, buffersize, ordered=True)
+
+        def shutdown(
+            self, wait: bool = True, *, cancel_futures: bool = False, timeout: float | None = None
+        ) -> None:
+            """Refuses new tasks, and cancels schedules and timers that are not yet due.
+
+            With ``wait`` it returns when the workers have ended, or raises ``TimeoutError``.
+            """
+            self._scheduler.close(cancel_futures)
+            if wait and not self._scheduler.join_threads(timeout):
+                raise TimeoutError(f"the pool's workers were still busy after {timeout} s")
 
     def map_unordered(
         self,
@@ -123,9 +157,10 @@ class Pool(Submitter, StandardAttributes):
             raise TypeError("buffersize must be an integer or None")
         if buffersize is not None and buffersize < 1:
             raise ValueError("buffersize must be None or > 0")
-        if type(self).submit is Submitter.submit and "submit" not in vars(self):
-            return _map.start(self._crew, fn, iterables, timeout, buffersize, ordered)
-        return map_by_submit(self, fn, iterables, timeout, buffersize, ordered)
+        overridden = type(self).submit is not _SUBMIT or "submit" in vars(self)
+        if not overridden and not _core.has_patches(self._scheduler):
+            return _core.start_map(self, fn, iterables, timeout, buffersize, ordered)
+        return map_by_submit(self, self._scheduler, fn, iterables, timeout, buffersize, ordered)
 
     def parallel_for(
         self, fn: Callable[[int, int], object] | Native, n: int, *, chunksize: int | None = None
@@ -138,23 +173,27 @@ class Pool(Submitter, StandardAttributes):
         if chunksize is None:
             # Enough ranges that the threads finish together, even if some start late.
             chunksize = max(n // (8 * (self._max_workers + 1)), 1)
-        _parallel.parallel_for(self._crew, fn, n, _checks.integer("chunksize", chunksize))
+        _core.parallel_for(self, fn, n, _checks.integer("chunksize", chunksize))
 
     async def run(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Awaits ``fn(*args, **kwargs)`` on a worker, in a copy of the current context."""
-        call = _aio.start(self._crew, fn, args, kwargs)
+        call = _core.start_in_loop(self, fn, args, kwargs)
         try:
-            outcome = await call.future
+            return _core.unwrap(await call.future)
         except BaseException:
             call.withdraw()
             raise
-        return _aio.unwrap(outcome)
+        finally:
+            del call  # it holds the exception, whose traceback holds this frame
 
     def submit_later(
         self, delay: float, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
     ) -> Future[T]:
         """Like ``submit``, after ``delay`` seconds, and then ahead of the queue."""
-        return self._crew.timers.add(_checks.seconds("delay", delay, zero=True), fn, args, kwargs)
+        delay = _checks.seconds("delay", delay, zero=True)
+        return _core.route(
+            self, partial(_core.submit_later, self._scheduler, delay), fn, args, kwargs
+        )
 
     def submit_at(
         self,
@@ -165,7 +204,8 @@ class Pool(Submitter, StandardAttributes):
         **kwargs: P.kwargs,
     ) -> Future[T]:
         """Like ``submit_later``, at a ``datetime`` or a ``time.time()`` value."""
-        return self._crew.timers.add(delay_until(when), fn, args, kwargs)
+        enqueue = partial(_core.submit_later, self._scheduler, _checks.delay_until(when))
+        return _core.route(self, enqueue, fn, args, kwargs)
 
     def schedule(
         self, interval: float, fn: Callable[P, object], /, *args: P.args, **kwargs: P.kwargs
@@ -175,7 +215,8 @@ class Pool(Submitter, StandardAttributes):
         Beats neither drift nor overlap, and missed ones are skipped.
         """
         interval = _checks.seconds("interval", interval)
-        return Schedule(self._crew, interval, interval, fn, args, kwargs)
+        enqueue = partial(_core.schedule, self._scheduler, interval, interval)
+        return _core.route(self, enqueue, fn, args, kwargs, unread=True)
 
     def schedule_at(
         self,
@@ -188,42 +229,35 @@ class Pool(Submitter, StandardAttributes):
     ) -> Schedule:
         """Like ``schedule``, with the first beat at ``when``."""
         interval = _checks.seconds("interval", interval)
-        return Schedule(self._crew, delay_until(when), interval, fn, args, kwargs)
+        enqueue = partial(_core.schedule, self._scheduler, _checks.delay_until(when), interval)
+        return _core.route(self, enqueue, fn, args, kwargs, unread=True)
 
     def join(self, timeout: float | None = None) -> bool:
         """Waits until nothing is queued or running, or returns False. The pool stays open."""
-        return self._crew.join(timeout)
+        return self._scheduler.join(timeout)
 
     def cancel_pending(self) -> int:
         """Cancels what is queued, and returns how many that was. The pool stays open."""
-        return self._crew.cancel_pending()
-
-    def shutdown(
-        self, wait: bool = True, *, cancel_futures: bool = False, timeout: float | None = None
-    ) -> None:
-        """Refuses new tasks, and cancels schedules and timers that are not yet due.
-
-        With ``wait`` it returns when the workers have ended, or raises ``TimeoutError``.
-        """
-        self._crew.close(cancel_futures)
-        if wait and not self._crew.join_threads(timeout):
-            raise TimeoutError(f"the pool's workers were still busy after {timeout} s")
+        return self._scheduler.cancel_pending()
 
     def stats(self) -> PoolStats:
         """Counts of workers and tasks, all from one instant."""
-        return PoolStats(*self._crew.counts())
+        return PoolStats(*self._scheduler.counts())
 
-    def __exit__(
+    def __exit__(  # type: ignore[exit-return]  # as the standard one is declared
         self,
         exc_type: type[BaseException] | None,
         exc_val: BaseException | None,
         exc_tb: TracebackType | None,
-    ) -> Literal[False]:
+    ) -> bool | None:
         if isinstance(exc_val, KeyboardInterrupt):
-            self._crew.close(True)
+            self._scheduler.close(True)
         try:
             self.shutdown(wait=True)
         except KeyboardInterrupt:
-            self._crew.close(True)
+            self._scheduler.close(True)
             raise
         return False
+
+
+_SUBMIT = Pool.submit

@@ -1,0 +1,136 @@
+import asyncio
+import threading
+from collections.abc import Callable, Generator, Iterable
+
+# Type checkers are told of one class only. The standard ``as_completed`` yields the standard type,
+# and code that looks those up among what ``submit`` returned would not check with a subclass.
+from concurrent.futures import Future as Future
+from typing import Any, Generic, TypeVar, final, type_check_only
+
+from fastpool._native import Native
+
+_F = TypeVar("_F")
+_T = TypeVar("_T")
+
+BROKEN: str
+
+@final
+class Scheduler:
+    threads: set[threading.Thread]
+    name_prefix: str
+    owner: Callable[[], object]
+    on_error: Callable[[BaseException], object] | None
+    copy_context: bool
+    broken: str | bool
+    private: bool
+    initializer: Callable[..., object] | None
+    initargs: Iterable[Any]
+    finalizer: Callable[[], object] | None
+    run_task: Callable[[Any], object] | None
+    max_pending: int
+    closed: bool
+    max_workers: int
+    def __init__(
+        self,
+        *,
+        max_workers: int,
+        name_prefix: str,
+        initializer: Callable[..., object] | None,
+        initargs: Iterable[Any],
+        finalizer: Callable[[], object] | None,
+        max_pending: int,
+        raise_when_full: bool,
+        idle_timeout: float | None,
+        daemon: bool,
+        copy_context: bool,
+        on_error: Callable[[BaseException], object] | None,
+    ) -> None: ...
+    def set_limits(self, max_workers: int = 0, max_pending: int = 0) -> None: ...
+    def counts(self) -> tuple[int, int, int, int, int, int]: ...
+    def on_error_for(self, what: str) -> Callable[[BaseException], object]: ...
+    def cancel_pending(self) -> int: ...
+    def close(self, cancel: bool = False) -> None: ...
+    def reopen(self) -> None: ...
+    def close_after(self, _owner: object) -> None: ...
+    def join(self, timeout: float | None) -> bool: ...
+    def join_threads(self, timeout: float | None) -> bool: ...
+    def begin_exit(self) -> None: ...
+    def finish_exit(self) -> None: ...
+    def after_fork(self) -> None: ...
+
+class Submitter:
+    _scheduler: Scheduler
+
+def shortcut(function: _F) -> _F: ...
+def submit(
+    scheduler: Scheduler,
+    first: bool,
+    fn: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+) -> Future[Any]: ...
+def spawn(
+    scheduler: Scheduler, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> None: ...
+def route(
+    pool: Submitter,
+    enqueue: Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], _T],
+    fn: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    *,
+    is_submit: bool = False,
+    unread: bool = False,
+) -> _T: ...
+def has_patches(scheduler: Scheduler) -> bool: ...
+def watch_for_patches(installed: type) -> None: ...
+def put_work_item(scheduler: Scheduler, item: object) -> None: ...
+def take_call(
+    scheduler: Scheduler,
+) -> tuple[Future[Any], Callable[..., Any], tuple[Any, ...], dict[str, Any]] | None: ...
+
+@final
+class Schedule:
+    def cancel(self) -> None: ...
+
+def submit_later(
+    scheduler: Scheduler,
+    delay: float,
+    fn: Callable[..., _T],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+) -> Future[_T]: ...
+def schedule(
+    scheduler: Scheduler,
+    delay: float,
+    interval: float,
+    fn: Callable[..., object],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+) -> Schedule: ...
+def now() -> float: ...
+def report_to(on_error: Callable[[BaseException], object], future: Future[Any]) -> None: ...
+def start_map(
+    pool: Submitter,
+    fn: Callable[..., _T],
+    iterables: tuple[Iterable[Any], ...],
+    timeout: float | None,
+    buffersize: int | None,
+    ordered: bool,
+) -> Generator[_T]: ...
+def parallel_for(
+    pool: Submitter, fn: Callable[[int, int], object] | Native, size: int, step: int
+) -> None: ...
+
+@type_check_only
+class _Outcome(Generic[_T]): ...
+
+@final
+class LoopCall(Generic[_T]):
+    future: asyncio.Future[_Outcome[_T]]
+    def withdraw(self) -> None: ...
+
+def start_in_loop(
+    pool: Submitter, fn: Callable[..., _T], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> LoopCall[_T]: ...
+def unwrap(outcome: _Outcome[_T]) -> _T: ...

@@ -1,0 +1,126 @@
+# An outcome is a call's result, or a Failure. Making one never raises.
+
+cdef extern from "Python.h":
+    """
+    /* The exception that is being raised, which is then no longer. */
+    static PyObject *fp_catch(void) {
+    #if PY_VERSION_HEX >= 0x030C0000
+        return PyErr_GetRaisedException();
+    #else
+        PyObject *kind, *error, *traceback;
+        PyErr_Fetch(&kind, &error, &traceback);
+        PyErr_NormalizeException(&kind, &error, &traceback);
+        if (traceback)
+            PyException_SetTraceback(error, traceback);
+        Py_XDECREF(kind);
+        Py_XDECREF(traceback);
+        return error;
+    #endif
+    }
+
+    /* A new instance, or with no memory for one the spare. */
+    static PyObject *fp_new_or(PyObject *spare, PyObject *no_arguments) {
+        PyObject *made = Py_TYPE(spare)->tp_new(Py_TYPE(spare), no_arguments, NULL);
+        if (!made)
+            PyErr_Clear();
+        return made ? made : Py_NewRef(spare);
+    }
+    """
+    object fp_catch()
+    object fp_new_or(object spare, object no_arguments)
+
+
+@cython.final
+cdef class Failure:
+    """An exception on its way to a reader. If it is dropped first, it reports itself."""
+
+    cdef object error
+    cdef object on_error
+    cdef bint unread
+
+    def __del__(self):
+        if self.unread:
+            self.unread = False
+            report(self.on_error, self.error)
+
+    cdef void report_to(self, on_error) noexcept:
+        self.on_error = on_error
+        if self.unread and type(on_error) is Summary:
+            fp_add(&(<Summary>on_error).unread, 1)
+
+    cdef object take(self):
+        if self.unread and type(self.on_error) is Summary:
+            fp_add(&(<Summary>self.on_error).unread, -1)
+        self.unread = False
+        return MemoryError() if self is NO_MEMORY else self.error
+
+
+@cython.final
+cdef class Summary:
+    """An ``on_error`` that logs once, when the last failure that could reach it has gone."""
+
+    cdef object what
+    cdef object first
+    cdef fp_atomic unread, calls
+    cdef bint ended
+
+    def __cinit__(self, what):
+        self.what = what
+
+    def __call__(self, error):
+        if not fp_add(&self.calls, 1):
+            self.first = error
+            if self.ended:  # in a cycle, the collector may finalize this before the failures
+                self.log()
+
+    def __del__(self):
+        self.ended = True
+        if self.first is not None:
+            self.log()
+
+    cdef int log(self) except -1:
+        cdef int count = fp_load(&self.unread)
+        if count > 1:
+            log_failure(f"{count} {self.what} failed unread; only this one is logged", self.first)
+        else:
+            report(None, self.first)
+        return 0
+
+
+cdef Failure NO_MEMORY = Failure()
+
+
+cdef Failure make_failure(error, on_error, bint unread):
+    cdef Failure failure = <Failure>fp_new_or(NO_MEMORY, ())
+    if failure is not NO_MEMORY:
+        failure.error = error
+        failure.unread = unread
+        failure.report_to(on_error)
+    return failure
+
+
+cdef inline object outcome_of(PyObject *result, on_error):
+    # From a new reference, or from NULL and the exception that is being raised.
+    if result == NULL:
+        return make_failure(fp_catch(), on_error, True)
+    outcome = <object>result
+    Py_DECREF(outcome)
+    return outcome
+
+
+cdef inline int fate_of(outcome) noexcept:
+    return FP_FAILED if type(outcome) is Failure else FP_COMPLETED
+
+
+cdef inline object result_of(outcome):
+    if type(outcome) is Failure:
+        raise (<Failure>outcome).take()
+    return outcome
+
+
+cdef object copy_of(error):
+    # For one of many tasks that fail alike: a shared exception's traceback grows with each reader.
+    try:
+        return None if error is None else type(error)(*error.args)
+    except BaseException:
+        return error
