@@ -205,10 +205,10 @@ def is_ended(sock):
     return True
 
 
-def flood(sock, limit, block=b"x" * 65536):
+def flood(sock, limit, block=b"x" * 65536, patience=0.3):
     """Sends until the server stops reading, and returns how much that was."""
     sent = 0
-    sock.settimeout(0.3)
+    sock.settimeout(patience)
     with contextlib.suppress(TimeoutError):
         while sent < limit:
             sent += sock.send(block[sent % len(block) :])

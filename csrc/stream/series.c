@@ -5,7 +5,8 @@
  * thread busy, the series of one workspace together get 50,000 a second, after a first 250,000. */
 #define EMPTY_ITEM_TIME (20 * FP_MICROSECOND)
 #define EMPTY_CREDIT (5 * FP_SECOND)
-#define MIN_REST (2 * FP_MILLISECOND)
+/* Rests end on multiples of this, so that one wake-up serves many. */
+#define REST_STEP (10 * FP_MILLISECOND)
 /* How many in a row end a turn, once they are rationed. */
 #define EMPTY_RUN 16
 
@@ -61,5 +62,5 @@ void fp_ration_series(fp_stream *stream, fp_time now) {
         fp_later(space->empty_until, now - EMPTY_CREDIT) + stream->turn->items * EMPTY_ITEM_TIME;
     space->rationed = space->empty_until > now;
     if (space->rationed)
-        stream->clock.rest_until = fp_later(space->empty_until, now + MIN_REST);
+        stream->clock.rest_until = (space->empty_until / REST_STEP + 1) * REST_STEP;
 }

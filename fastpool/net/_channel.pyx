@@ -140,9 +140,16 @@ cdef class Channel:
     def open(self, sock, timeout):
         """Takes the socket over, and shakes hands."""
         cdef Call call = new_call(deadline_after(timeout), 0, True)
+        cdef core.fp_socket handle = sock.fileno()
+        cdef int status = core.FP_OK
         self.enter()
         try:
-            check(core.fp_client_adopt(self.client, sock.detach()), NULL)
+            try:
+                sock.detach()  # which is Python code
+            finally:
+                if sock.fileno() < 0:
+                    status = core.fp_client_adopt(self.client, handle)
+            check(status, NULL)
             if self.tls is not None:
                 self.tls.handshake()
             while True:

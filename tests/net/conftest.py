@@ -72,6 +72,18 @@ def server_context(authority):
     return context
 
 
+@pytest.fixture(params=["plain", "tls"])
+def contexts(request, server_context, client_context):
+    """The server's and the client's ``ssl`` arguments."""
+    return (server_context, client_context) if request.param == "tls" else (None, None)
+
+
+@pytest.fixture
+def path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # a Unix socket's path must be short
+    return tmp_path.joinpath("s").relative_to(tmp_path)
+
+
 @pytest.fixture
 def client_context(authority):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

@@ -38,12 +38,6 @@ def has_ipv6():
     return False
 
 
-@pytest.fixture
-def path(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)  # a Unix socket's path must be short
-    return tmp_path.joinpath("s").relative_to(tmp_path)
-
-
 @pytest.mark.parametrize(
     "address", [LOCAL, "127.0.0.1:0", "localhost:0", "[::1]:0", ("::1", 0, 0, 0)], ids=str
 )
@@ -159,6 +153,14 @@ def test_reuse_port(serve):
         ("ssl", ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)),
         ("idle_timeout", 0),
         ("handshake_timeout", math.nan),
+        ("close_timeout", -1),
+        ("write_timeout", "1"),
+        ("message_timeout", 0),
+        ("reply_timeout", math.nan),
+        ("max_read_buffer", 0),
+        ("keepalive", True),
+        ("keepalive", 0),
+        ("spin", "no"),
         ("max_connections", 0),
         ("max_in_flight", 0),
         ("write_high_water", -1),

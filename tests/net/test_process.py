@@ -2,11 +2,11 @@
 
 import contextlib
 import socket
-import textwrap
 import time
 
 import pytest
 from marks import allow_descriptors, forks_beside_workers, measures_memory, needs_fork, needs_proc
+from servers import CAP, cpu_time, cpu_used_during, program, server_process
 from support import (
     PATIENCE,
     WINDOWS,
@@ -17,8 +17,6 @@ from support import (
     output_of,
     read,
     read_to_end,
-    running,
-    script,
     status,
     until,
 )
@@ -26,45 +24,6 @@ from support import (
 import fastpool
 
 pytestmark = pytest.mark.usefixtures("poller")
-
-PRELUDE = """
-import os, signal, socket, sys, threading, time, warnings
-import fastpool
-from fastpool.handlers import echo
-from support import *
-warnings.simplefilter("ignore", DeprecationWarning)  # about forking with threads
-signal.signal(signal.SIGINT, signal.default_int_handler)
-"""
-LIGHT_PRELUDE = PRELUDE.replace("from support import *", "")
-
-
-def program(body):
-    return PRELUDE + textwrap.dedent(body)
-
-
-@contextlib.contextmanager
-def server_process(arguments, setup=""):
-    """Yields the process and its address. Each line of input is answered with its CPU time."""
-    source = f"""{LIGHT_PRELUDE}
-server = fastpool.Server(address="127.0.0.1:0", workers=2, {arguments}).start()
-{setup}
-print(server.address[1], flush=True)
-for _ in sys.stdin:
-    print(time.process_time(), flush=True)
-"""
-    with running(script(source)) as process:
-        yield process, ("127.0.0.1", int(process.stdout.readline()))
-
-
-def cpu_time(process):
-    print(file=process.stdin, flush=True)
-    return float(process.stdout.readline())
-
-
-def cpu_used_during(process, seconds):
-    before = cpu_time(process)
-    time.sleep(seconds)
-    return cpu_time(process) - before
 
 
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", *["SIGBREAK"] * WINDOWS])
@@ -269,13 +228,6 @@ def test_ten_thousand_connections_cost_under_a_kibibyte_each(poller):
             sock.sendall(b"ping")
         assert all(read(sock, 4) == b"ping" for sock in socks)
         assert status("VmRSS", process.pid) - before < 10_000 * 1024
-
-
-CAP = """
-import resource
-size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize() + (512 << 20)
-resource.setrlimit(resource.RLIMIT_AS, (size, size))
-"""
 
 
 @needs_proc
