@@ -12,6 +12,9 @@
 /* How much a native handler without framing may leave unconsumed. */
 #define FP_MAX_UNCONSUMED ((size_t)16 << 20)
 
+/* A smaller reply is cheaper to copy than to lend. */
+#define FP_MIN_LENT ((size_t)2048)
+
 typedef struct fp_stream fp_stream;
 typedef struct fp_quota fp_quota;
 
@@ -34,6 +37,8 @@ typedef struct {
     /* Once, last. Only with `report_close`, the host's data, or a failure of a native handler. */
     void (*closed)(fp_stream *stream);
     bool report_close;
+    /* After each run of messages, so that the host can set up once for all of them. May be NULL. */
+    void (*messages_done)(fp_stream *stream);
 } fp_callbacks;
 
 /* What a filter knows after `decrypt`. */

@@ -126,6 +126,7 @@ static bool ready_for_message(fp_stream *stream) {
 
 /* Returns how many bytes were used up, and says whether a whole message may be left. */
 static size_t deliver_all(fp_stream *stream, const char *data, size_t size, bool *more) {
+    const fp_callbacks *host = NULL; /* if it was given a message */
     size_t used = 0;
     int status = FP_OK;
     for (int count = 0;
@@ -134,11 +135,17 @@ static size_t deliver_all(fp_stream *stream, const char *data, size_t size, bool
         status = fp_framing_cut(&stream->protocol->framing, data + used, size - used,
                                 &stream->in.scanned, &frame);
         if (status == FP_OK) {
+            if (!stream->protocol->native)
+                host = &stream->protocol->callbacks;
             size_t taken = deliver(stream, &frame);
             used += taken;
             if (!taken)
                 status = size - used > FP_MAX_UNCONSUMED ? FP_TOO_LARGE : FP_AGAIN;
         }
+    }
+    if (host && host->messages_done) {
+        fp_workspace_enter(stream->turn->space);
+        host->messages_done(stream);
     }
     if (status && status != FP_AGAIN)
         refuse(stream, status);

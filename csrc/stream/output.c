@@ -6,13 +6,12 @@
 
 /* An unsent tail this large takes the stage's memory with it and is not copied. */
 #define HAND_OVER_SIZE ((size_t)1 << 20)
-/* A smaller reply is cheaper to copy than to pin. The limit bounds what an idle thread keeps. */
-#define MIN_PINNED ((size_t)2048)
+/* This bounds what an idle thread keeps. */
 #define MAX_PINNED ((size_t)1 << 20)
 
 /* Returns where replies are appended, or NULL if memory ran out. A lent reply is copied there
  * first, so that both go in one send. */
-static fp_buffer *open_outbox(fp_stream *stream) {
+static inline fp_buffer *open_outbox(fp_stream *stream) {
     fp_stream_turn *turn = stream->turn;
     fp_buffer *outbox = stream->protocol->filter ? &turn->space->replies : &turn->space->stage;
     if (turn->lent && fp_buffer_append(outbox, turn->lent, stream->out.staged))
@@ -72,8 +71,8 @@ static bool lend(fp_stream *stream, const char *data, size_t size) {
 
 bool fp_stream_lend(fp_stream *stream, const char *data, size_t size, void *owner) {
     fp_workspace *space = stream->turn->space;
-    if (size < MIN_PINNED || size > MAX_PINNED - space->pinned_bytes ||
-        space->pin_count == FP_MAX_PINS || !lend(stream, data, size))
+    if (size > MAX_PINNED - space->pinned_bytes || space->pin_count == FP_MAX_PINS ||
+        !lend(stream, data, size))
         return false;
     space->pins[space->pin_count++] = owner;
     space->pinned_bytes += size;

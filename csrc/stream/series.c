@@ -5,8 +5,9 @@
  * thread busy, the series of one workspace together get 50,000 a second, after a first 250,000. */
 #define EMPTY_ITEM_TIME (20 * FP_MICROSECOND)
 #define EMPTY_CREDIT (5 * FP_SECOND)
-/* Rests end on multiples of this, so that one wake-up serves many. */
-#define REST_STEP (10 * FP_MILLISECOND)
+/* Rests end on multiples of one of these, so that one wake-up serves many. */
+#define SHORT_STEP (10 * FP_MILLISECOND)
+#define LONG_STEP (100 * FP_MILLISECOND)
 /* How many in a row end a turn, once they are rationed. */
 #define EMPTY_RUN 16
 
@@ -61,6 +62,7 @@ void fp_ration_series(fp_stream *stream, fp_time now) {
     space->empty_until =
         fp_later(space->empty_until, now - EMPTY_CREDIT) + stream->turn->items * EMPTY_ITEM_TIME;
     space->rationed = space->empty_until > now;
+    fp_time step = space->empty_until - now < LONG_STEP ? SHORT_STEP : LONG_STEP;
     if (space->rationed)
-        stream->clock.rest_until = (space->empty_until / REST_STEP + 1) * REST_STEP;
+        stream->clock.rest_until = (space->empty_until / step + 1) * step;
 }

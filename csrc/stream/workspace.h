@@ -45,11 +45,11 @@ void fp_workspace_reset(fp_workspace *space, size_t keep);
 void fp_workspace_unpin(fp_workspace *space);
 
 static inline void fp_workspace_mark_call(fp_workspace *space) {
-    fp_count(&space->calls, 1 + fp_load64(&space->calls) % 2);
+    fp_count(&space->calls, 1 + (fp_load64(&space->calls) & 1));
 }
 
 static inline void fp_workspace_mark_no_call(fp_workspace *space) {
-    fp_count(&space->calls, fp_load64(&space->calls) % 2);
+    fp_count(&space->calls, fp_load64(&space->calls) & 1);
 }
 
 static inline void fp_workspace_enter(fp_workspace *space) {

@@ -51,15 +51,16 @@ cdef inline Connection enter(fp_stream *stream, bint replying):
     # Enters the connection's context, or returns None if memory ran out.
     cdef void *data = core.fp_stream_data(stream)
     cdef Connection connection = <Connection>data if data != NULL else create_connection(stream)
-    if connection is not None:
+    if connection is not None and not connection.entered:
         PyContext_Enter(connection.context)
+        connection.entered = True
         if replying and connection.service.callbacks_block:
             connection.pusher = PyThread_get_thread_ident()
     return connection
 
 
 cdef inline void leave(Connection connection) noexcept:
-    connection.pusher = 0
+    connection.pusher = connection.entered = 0
     PyContext_Exit(connection.context)
 
 
@@ -92,7 +93,11 @@ cdef void on_message(fp_stream *stream, const char *data, size_t size) noexcept:
             accept(connection, reply)
     except BaseException as error:
         fail(connection, error)
-    leave(connection)
+
+
+cdef void on_messages_done(fp_stream *stream) noexcept:
+    if core.fp_stream_data(stream) != NULL:
+        leave(<Connection>core.fp_stream_data(stream))
 
 
 cdef void on_resume(fp_stream *stream) noexcept:
@@ -185,6 +190,7 @@ tls_filter.encrypt = on_encrypt
 cdef void install_callbacks(core.fp_protocol *protocol, Service service) noexcept:
     protocol.context = <void *>service
     protocol.callbacks.message = on_message
+    protocol.callbacks.messages_done = on_messages_done
     protocol.callbacks.resume = on_resume
     protocol.callbacks.closed = on_closed
     protocol.callbacks.report_close = service.on_close is not None

@@ -25,10 +25,11 @@ cdef class Connection:
 
     # For its callbacks alone.
     cdef object context
+    cdef bint entered
     cdef unsigned long pusher  # the thread that is in one, if its sends must go out at once
     cdef object error  # what one of them failed with
     cdef object iterator  # being drawn from
-    cdef set unresolved  # one Promise for each future in flight
+    cdef list unresolved  # one Promise for each future in flight, in no order
     cdef list resolved  # those that are done; any thread appends
 
     def __cinit__(self, token):

@@ -77,6 +77,7 @@ cdef extern from "net/binding.h":
         void (*resume)(fp_stream *stream) noexcept
         void (*closed)(fp_stream *stream) noexcept
         bint report_close
+        void (*messages_done)(fp_stream *stream) noexcept
 
     ctypedef struct fp_filter:
         unsigned (*decrypt)(fp_stream *stream, const char *data, size_t size,
@@ -122,6 +123,8 @@ cdef extern from "net/binding.h" nogil:
         FP_CANNOT_ACCEPT, FP_CANNOT_POLL, FP_WORKER_BLOCKED
         FP_CLIENT_UNSENT, FP_CLIENT_RETRY, FP_CLIENT_CANNOT_SEND, FP_CLIENT_NEEDS_INPUT
         FP_CLIENT_INPUT_OVER
+
+    const size_t FP_MIN_LENT
 
     void fp_block_retain(fp_block *block)
     void fp_block_release(fp_block *block)

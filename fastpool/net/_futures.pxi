@@ -9,20 +9,24 @@ cdef object awaited_lock = object()
 
 
 @cython.final
+@cython.freelist(64)
 cdef class Awaited:
     """A future that connections wait for. It is that future's callback."""
 
     cdef object future, key
-    cdef set waiting  # promises; None once the future is done
+    cdef list waiting  # promises; None once the future is done
     cdef Py_ssize_t promises  # those, and the ones that were told and have yet to act
     cdef bint taken
 
     def __call__(self, future):
+        cdef list waiting
+        cdef bint unwanted
         with cython.critical_section(awaited_lock):
             waiting, self.waiting = self.waiting, None
             unwanted = self.forget_if_finished()
-        for promise in waiting or ():
-            tell(promise)
+        if waiting is not None:
+            for promise in waiting:
+                tell(promise)
         if unwanted:
             discard_result(future)
 
@@ -34,12 +38,35 @@ cdef class Awaited:
 
 
 @cython.final
+@cython.freelist(64)
 cdef class Promise:
     """One connection's wait for a future."""
 
     cdef Connection connection
     cdef Awaited awaited
     cdef core.fp_pending pending
+    cdef Py_ssize_t places[2]  # its index in each list, or -1
+
+
+cdef enum:
+    IN_UNRESOLVED
+    IN_WAITING
+
+
+cdef inline int enlist(list promises, Promise promise, int which) except -1:
+    promise.places[which] = len(promises)
+    promises.append(promise)
+    return 0
+
+
+cdef inline int delist(list promises, Promise promise, int which) except -1:
+    # The last one takes its place, so that a crowd can leave in any order in linear time.
+    cdef Promise last = promises.pop()
+    if last is not promise:
+        last.places[which] = promise.places[which]
+        promises[last.places[which]] = last
+    promise.places[which] = -1
+    return 0
 
 
 cdef int tell(Promise promise) except -1:
@@ -71,19 +98,17 @@ cdef int await_future(Connection connection, future) except -1:
     cdef Promise promise = Promise.__new__(Promise)
     cdef Awaited entry, fresh = Awaited.__new__(Awaited)
     cdef bint done
-    fresh.future, fresh.key, fresh.waiting = future, id(future), set()
+    fresh.future, fresh.key, fresh.waiting = future, id(future), []
     promise.connection = connection
     if connection.resolved is None:
-        connection.resolved = []
-    if connection.unresolved is None:
-        connection.unresolved = set()
+        connection.resolved, connection.unresolved = [], []
     with cython.critical_section(awaited_lock):
         entry = promise.awaited = awaited.setdefault(fresh.key, fresh)
         done = entry.waiting is None
         if not done:
-            entry.waiting.add(promise)
+            enlist(entry.waiting, promise, IN_WAITING)
         entry.promises += 1
-    connection.unresolved.add(promise)
+    enlist(connection.unresolved, promise, IN_UNRESOLVED)
     core.fp_stream_defer(connection.stream, &promise.pending)
     try:
         if entry is fresh:
@@ -91,7 +116,6 @@ cdef int await_future(Connection connection, future) except -1:
         elif done:
             tell(promise)
     except BaseException:
-        connection.unresolved.remove(promise)
         release(promise, False)
         awaited.pop(entry.key, None)
         raise
@@ -99,15 +123,15 @@ cdef int await_future(Connection connection, future) except -1:
 
 
 cdef int release(Promise promise, bint taken) except -1:
-    # It has left its connection's `unresolved`.
     cdef Awaited entry = promise.awaited
     cdef bint abandoned, unwanted
+    delist(promise.connection.unresolved, promise, IN_UNRESOLVED)
     core.fp_stream_resolve(promise.connection.stream, &promise.pending)
     with cython.critical_section(awaited_lock):
         entry.promises -= 1
         entry.taken |= taken
         if entry.waiting is not None:
-            entry.waiting.discard(promise)
+            delist(entry.waiting, promise, IN_WAITING)
         abandoned = entry.waiting is not None and not entry.promises
         unwanted = entry.forget_if_finished()
     if abandoned:
@@ -127,7 +151,8 @@ cdef int accept_results(Connection connection) except -1:
             break
         try:
             promise = connection.resolved.pop(0)
-            connection.unresolved.remove(promise)
+            if promise.places[IN_UNRESOLVED] < 0:  # its future refused our callback, and called it
+                continue
             release(promise, True)
             reply = promise.awaited.future.result()
             if reply is promise.awaited.future:
@@ -138,15 +163,13 @@ cdef int accept_results(Connection connection) except -1:
     if connection.resolved:
         for promise in connection.resolved.copy():
             core.fp_pending_arrived(&promise.pending)
-    if not connection.unresolved:
-        connection.unresolved = None  # an idle connection stays small
     return 0
 
 
 cdef int abandon_futures(Connection connection) except -1:
     while connection.unresolved:
         try:
-            release(connection.unresolved.pop(), False)
+            release(connection.unresolved[-1], False)
         except BaseException as error:
             report(connection, error)
     if connection.resolved:

@@ -52,8 +52,10 @@ cdef void fail(Connection connection, error) noexcept:
 
 
 cdef inline int reply_bytes(Connection connection, bytes reply) except -1:
-    cdef Py_ssize_t size = PyBytes_GET_SIZE(reply)
-    if core.fp_stream_lend(connection.stream, PyBytes_AS_STRING(reply), size, <void *>reply):
+    cdef size_t size = PyBytes_GET_SIZE(reply)
+    if size >= core.FP_MIN_LENT and core.fp_stream_lend(
+        connection.stream, PyBytes_AS_STRING(reply), size, <void *>reply
+    ):
         Py_INCREF(reply)
         return 0
     cdef int status = core.fp_stream_reply(connection.stream, PyBytes_AS_STRING(reply), size)
