@@ -4,7 +4,8 @@
 #include "os/spin.h"
 #include "stream/stream.h"
 
-#define READ_SIZE ((size_t)64 << 10)
+/* A message of 64 KiB fits, with its framing and TLS. */
+#define READ_SIZE ((size_t)68 << 10)
 /* The most that each of the workspace's buffers keeps between turns. */
 #define KEEP ((size_t)20 << 10)
 #define RETRY_TIME (10 * FP_MILLISECOND)
