@@ -125,11 +125,17 @@ def test_each_allocation_fails_in_turn(name):
 
 
 def test_the_pool_and_serve_socket_without_memory():
-    with fastpool.Pool(2) as pool:
-        for skip in range(3):
-            with injecting("_map", ALLOCATE, errno.ENOMEM, skip), pytest.raises(MemoryError):
-                pool.map(abs, range(3000))
-        assert list(pool.map(abs, range(3000))) == list(range(3000))
+    for skip in itertools.count():
+        with (
+            injecting("_core", ALLOCATE, errno.ENOMEM, skip) as hits,
+            contextlib.suppress(MemoryError),
+            fastpool.Pool(2) as pool,
+        ):
+            assert list(pool.map(abs, range(3000))) == list(range(3000))
+            assert pool.submit_later(0.001, abs, -1).result(PATIENCE) == 1
+        if hits == [0]:
+            break
+    assert skip > 0
     for skip in itertools.count():
         ours, theirs = socket.socketpair()
         theirs.close()

@@ -62,6 +62,8 @@ int fp_client_adopt(fp_client *client, fp_socket socket) {
 }
 
 void fp_client_close_socket(fp_client *client, bool reset) {
+    if (reset && client->socket != FP_NO_SOCKET)
+        fp_socket_disconnect(client->socket);
     fp_socket_close(client->socket, reset);
     client->socket = FP_NO_SOCKET;
 }

@@ -236,6 +236,15 @@ void fp_socket_shutdown(fp_socket socket, bool reading_too) {
     shutdown((fp_os_socket)socket, reading_too ? SHUT_RDWR : SHUT_WR);
 }
 
+void fp_socket_disconnect(fp_socket socket) {
+#ifdef FP_LINUX
+    struct sockaddr nowhere = {.sa_family = AF_UNSPEC};
+    (void)!connect((int)socket, &nowhere, sizeof nowhere);
+#else
+    (void)socket;
+#endif
+}
+
 void fp_socket_close(fp_socket socket, bool reset) {
     struct linger none = {.l_onoff = 1, .l_linger = 0};
     if (socket == FP_NO_SOCKET)

@@ -54,6 +54,8 @@ size_t fp_socket_unread(fp_socket socket);
 /* Bytes that the kernel has taken and the peer has not, or -1 where the system cannot tell. */
 int fp_socket_undelivered(fp_socket socket);
 void fp_socket_shutdown(fp_socket socket, bool reading_too);
+/* Resets a TCP connection even if another process has the socket too, where the system can. */
+void fp_socket_disconnect(fp_socket socket);
 /* With `reset` the peer sees an error, not an orderly end. Accepts FP_NO_SOCKET. */
 void fp_socket_close(fp_socket socket, bool reset);
 /* Two connected, prepared sockets. */

@@ -163,6 +163,8 @@ cdef int accept_results(Connection connection) except -1:
     if connection.resolved:
         for promise in connection.resolved.copy():
             core.fp_pending_arrived(&promise.pending)
+    elif not connection.unresolved:
+        connection.resolved = connection.unresolved = None  # an idle connection stays small
     return 0
 
 

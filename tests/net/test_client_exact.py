@@ -247,7 +247,7 @@ def test_a_call_from_inside_the_ssl_module_raises(server_context, client_context
 
 
 FORKING = """
-    import ssl, trustme
+    import contextlib, ssl, trustme
     ours = theirs = None
     if sys.argv[1] == "tls":
         ours, theirs = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl._create_unverified_context()
@@ -291,6 +291,17 @@ FORKING = """
     # Clients made after a fork are each their maker's.
     other = child(lambda: works(dial()))
     assert works(client := dial()) and other() and works(client)
+
+    # One that gives up resets, although a child still has the socket.
+    with socket.create_server(LOCAL) as listener:
+        client = fastpool.Client(listener.getsockname(), framing=lines, timeout=0.01)
+        holder, peer = child(int), listener.accept()[0]
+        peer.settimeout(PATIENCE)
+        with contextlib.suppress(TimeoutError):
+            client.request(b"")
+        if sys.platform == "linux" and not os.environ.get("FASTPOOL_PORTABLE"):
+            assert is_ended(peer)
+        holder()
 
     # A call that is in progress at the fork goes on in the parent.
     client = dial()

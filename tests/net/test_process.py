@@ -216,10 +216,12 @@ def test_idle_paused_and_half_closed_connections_use_no_cpu():
 
 @needs_proc
 @measures_memory
-def test_ten_thousand_connections_cost_under_a_kibibyte_each(poller):
+@pytest.mark.parametrize("reply", ["data", pytest.param("ready(data)", marks=pytest.mark.slow)])
+def test_ten_thousand_connections_cost_under_a_kibibyte_each(poller, reply):
+    ready = "ready = lambda data: (future := fastpool.Future()).set_result(data) or future"
     allow_descriptors(10_500)
     with (
-        server_process("handler=lambda conn, data: data") as (process, address),
+        server_process(f"handler=lambda conn, data: {reply}", before=ready) as (process, address),
         contextlib.ExitStack() as stack,
     ):
         before = status("VmRSS", process.pid)
