@@ -38,11 +38,17 @@ static bool send_once(fp_conn *conn, fp_traffic *traffic) {
 /* A peer that is behind already is not waited for again. */
 static void push(fp_stream *stream) {
     fp_conn *conn = conn_of(stream);
-    bool patient = !fp_stream_is_backed_up(stream);
-    fp_traffic uncounted = {0}; /* a lone connection has no statistics */
-    while (!fp_load(&conn->loop->disowned) && send_once(conn, &uncounted) && patient &&
-           !fp_socket_wait(conn->handle.watch.socket, FP_WRITE, fp_now() + PUSH_PATIENCE))
-        continue;
+    fp_time patience = fp_stream_is_backed_up(stream) ? 0 : PUSH_PATIENCE, deadline = 0;
+    fp_traffic traffic = {0}; /* a lone connection has no statistics */
+    for (int64_t before = -1; !fp_load(&conn->loop->disowned) && send_once(conn, &traffic);) {
+        int64_t sent = fp_load64(&traffic.bytes_sent);
+        if (sent != before)
+            deadline = fp_now() + patience;
+        before = sent;
+        if (fp_now() >= deadline)
+            break;
+        fp_socket_wait(conn->handle.watch.socket, FP_WRITE, deadline);
+    }
 }
 
 /* Progress moves a deadline with every message, and the timer follows only when it fires. */

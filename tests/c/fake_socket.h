@@ -28,7 +28,10 @@ int fp_socket_peek(fp_socket socket, char *data, size_t size, size_t *done) {
     return status;
 }
 
-int fp_socket_wait(fp_socket socket, unsigned interest, fp_time deadline) { return FP_AGAIN; }
+int fp_socket_wait(fp_socket socket, unsigned interest, fp_time deadline) {
+    world.now = deadline;
+    return FP_AGAIN;
+}
 
 void fp_socket_keep_alive(fp_socket socket, fp_time silence) {}
 

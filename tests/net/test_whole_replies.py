@@ -223,3 +223,19 @@ def test_under_serve_socket_output_goes_before_the_handler_blocks(poller, how, s
         assert read(theirs, size + 1) == first + b"\n"
         gate.set()
         assert finish(theirs) == b"second\n"
+
+
+def test_under_serve_socket_a_send_gives_up_waiting_for_a_peer_that_is_not_reading(poller):
+    sent = threading.Event()
+
+    def handler(conn, data):
+        assert conn.send(bytes(20 << 20)) and conn.send(b"end")
+        sent.set()
+
+    ours, theirs = socket.socketpair()
+    with theirs, in_background(fastpool.serve_socket, ours, handler):
+        theirs.settimeout(PATIENCE)
+        theirs.sendall(b"x")
+        theirs.shutdown(socket.SHUT_WR)
+        assert sent.wait(PATIENCE)
+        assert read_to_end(theirs) == bytes(20 << 20) + b"end"
