@@ -1,6 +1,5 @@
 """A client is exact or closed, whatever interrupts it and whichever process holds it."""
 
-import collections
 import contextlib
 import gc
 import itertools
@@ -99,95 +98,97 @@ def echoing(contexts):
         yield dial
 
 
-def trials(seed):
-    """Yields when to interrupt, and messages that all differ."""
-    rng, serial = random.Random(seed), itertools.count()
-    for _ in range(40):
-        sizes = [rng.choice([0, 100, 100, 20_000, 300_000]) for _ in range(6)]
-        yield rng.randrange(60), [b"%d:" % next(serial) + rng.randbytes(size) for size in sizes]
+class Trials:
+    """Gives lists of messages that all differ, until enough interrupts have hit."""
+
+    def __init__(self, seed, interrupted):
+        self.rng, self.serial, self.interrupted = (
+            random.Random(seed),
+            itertools.count(),
+            interrupted,
+        )
+        self.hits, self.sent = 0, set()
+
+    def __iter__(self):
+        for number in itertools.count():
+            if number >= 40 and self.hits >= 5:
+                return
+            assert number < 2000, "no interrupt lands in a call"
+            sizes = [self.rng.choice([0, 100, 100, 20_000, 300_000]) for _ in range(6)]
+            messages = [b"%d:" % next(self.serial) + self.rng.randbytes(size) for size in sizes]
+            self.sent.update(messages)
+            yield messages
+
+    @contextlib.contextmanager
+    def interrupt(self, within):
+        try:
+            with self.interrupted(self.rng.randrange(within)):
+                yield
+        except Interrupt:
+            self.hits += 1
 
 
 def test_an_interrupted_request_never_gives_its_reply_to_the_next(echoing, interrupted):
-    outcomes, sent = collections.Counter(), set()
-    for count, messages in trials(1):
-        sent.update(messages)
+    for messages in (trials := Trials(1, interrupted)):
         with echoing() as client:
-            try:
-                with interrupted(count):
-                    for _ in range(10):
-                        assert client.request(messages[0]) == messages[0]
-                        assert client.request_many(messages[1:4]) == messages[1:4]
-            except Interrupt:
-                outcomes["interrupted"] += 1
+            with trials.interrupt(60):
+                for _ in range(10):
+                    assert client.request(messages[0]) == messages[0]
+                    assert client.request_many(messages[1:4]) == messages[1:4]
             try:
                 assert client.request_many(messages[4:]) == messages[4:]
             except ConnectionError as error:
                 assert "client is closed" in str(error)
-    assert outcomes["interrupted"] and sent.issuperset(echoing.heard)
+    assert trials.sent.issuperset(echoing.heard)
 
 
-def test_an_interrupted_receive_loses_no_message(echoing, interrupted):
-    interruptions = 0
-    for count, messages in trials(2):
+def test_an_interrupted_receive_loses_no_message(echoing, contexts, interrupted):
+    for messages in (trials := Trials(2, interrupted)):
         with echoing() as client:
             for message in messages:
                 client.send(message)
             received = []
-            try:
-                with interrupted(count // 3):
-                    while len(received) < len(messages):
-                        received.append(client.receive())
-            except Interrupt:
-                interruptions += 1
+            with trials.interrupt(30):
+                while len(received) < len(messages):
+                    received.append(client.receive())
             try:
                 while len(received) < len(messages):
                     received.append(client.receive())
-            except ConnectionError as error:  # only the ssl module's own code is unsafe
-                assert "client is closed" in str(error) and echoing.server._runtime.settings.ssl
+            except ConnectionError as error:  # only an interrupt in the ssl module closes it
+                assert "client is closed" in str(error) and contexts[1] is not None
             assert received == messages[: len(received)]
-    assert interruptions
 
 
 def test_an_interrupted_send_sends_all_of_its_message_or_none(echoing, interrupted):
-    interruptions, sent = 0, set()
-    for count, messages in trials(3):
-        sent.update(messages)
+    for messages in (trials := Trials(3, interrupted)):
         with echoing() as client:
-            done = 0
-            try:
-                with interrupted(count // 3):
-                    for message in messages[:-1]:
-                        client.send(message)
-                        done += 1
-            except Interrupt:
-                interruptions += 1
+            done, burst = 0, messages[:-1] * 4
+            with trials.interrupt(30):
+                for message in burst:
+                    client.send(message)
+                    done += 1
             try:
                 client.send(messages[-1])
                 received = list(iter(client.receive, messages[-1]))
             except ConnectionError as error:
                 assert "client is closed" in str(error)
             else:
-                assert received in (messages[:done], messages[: done + 1])
-    assert interruptions and sent.issuperset(echoing.heard)
+                assert received in (burst[:done], burst[: done + 1])
+    assert trials.sent.issuperset(echoing.heard)
 
 
 def test_an_interrupt_in_connecting_or_closing_leaves_no_connection(echoing, interrupted):
-    interruptions = 0
-    for count, messages in trials(4):
+    for messages in (trials := Trials(4, interrupted)):
         client = None
-        try:
-            with interrupted(count):
-                client = echoing()
-                client.send(messages[0])
-                client.close()
-        except Interrupt:
-            interruptions += 1
+        with trials.interrupt(60):
+            client = echoing()
+            client.send(messages[0])
+            client.close()
         if client is not None:
             client.close()
             with pytest.raises(ConnectionError, match="closed"):
                 client.send(b"")
     until(lambda: gc.collect() >= 0 and not echoing.server.stats().connections)
-    assert interruptions
 
 
 @needs_alarm
