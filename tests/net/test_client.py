@@ -47,7 +47,8 @@ def test_a_pipeline_larger_than_every_buffer_does_not_deadlock(serve):
 def test_threads_that_share_a_client_get_their_own_replies(serve):
     messages = [b"%d" % n for n in range(3000)]
     with (
-        Client(serve(framing=LINES).address, framing=LINES, timeout=PATIENCE) as client,
+        # No timeout, since turns are not given in order and one thread may wait for all the rest.
+        Client(serve(framing=LINES).address, framing=LINES) as client,
         cf.ThreadPoolExecutor(8) as threads,
     ):
         assert list(threads.map(client.request, messages)) == messages
