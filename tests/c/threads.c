@@ -5,9 +5,19 @@
 #include <pthread.h>
 
 #include "check.h"
-#include "net/conn.h"
+#include "net/binding.h"
+#include "os/spin.h"
+#include "os/sync.h"
 
-enum { THREADS = 6, WORKERS = 3, ROUNDS = 300, SLOTS = 8, RECORD = 8 };
+enum {
+    THREADS = 6,
+    WORKERS = 3,
+    ROUNDS = 300,
+    SLOTS = 8,
+    RECORD = 8,
+    MEDDLERS = 3,
+    UPLOAD = 40000
+};
 
 static void run_all(void *(*body)(void *), void *argument, pthread_t *threads, int count) {
     for (int i = 0; i < count; i++)
@@ -87,50 +97,51 @@ static struct {
     fp_engine *engine;
     struct sockaddr_in address;
     fp_mutex lock;
-    fp_conn *slots[SLOTS];
+    fp_stream *slots[SLOTS];
     fp_atomic opened, closed, next_worker, seeds, echoes, injections, stop;
 } server;
 
-static void no_host(fp_worker *worker) { (void)worker; }
+static void on_resume(fp_stream *conn) { CHECK(fp_stream_data(conn)); }
 
-static void on_resume(fp_conn *conn) { CHECK(conn->established); }
-
-static void on_open(fp_conn *conn) {
+static void on_open(fp_stream *conn) {
     int slot = fp_add(&server.opened, 1) % SLOTS;
-    fp_conn_retain(conn);
+    fp_stream_set_data(conn, &server);
+    fp_stream_retain(conn);
     fp_lock(&server.lock);
-    fp_conn *old = server.slots[slot];
+    fp_stream *old = server.slots[slot];
     server.slots[slot] = conn;
     fp_unlock(&server.lock);
     if (old)
-        fp_conn_release(old);
+        fp_stream_release(old);
 }
 
-static void on_closed(fp_conn *conn) { fp_add(&server.closed, conn->established); }
+static void on_closed(fp_stream *conn) { fp_add(&server.closed, fp_stream_data(conn) != NULL); }
 
 static void *work(void *unused) {
-    CHECK(fp_worker_run(&server.engine->workers[fp_add(&server.next_worker, 1)], FP_NEVER));
+    CHECK(!fp_engine_work(server.engine, (size_t)fp_add(&server.next_worker, 1), NULL, FP_NEVER));
     fp_engine_leave(server.engine);
     return unused;
 }
 
 static void *accept_all(void *unused) {
-    CHECK(!fp_acceptor_run(server.engine));
+    fp_trouble trouble;
+    while (fp_engine_accept(server.engine, &trouble))
+        CHECK(trouble.kind == FP_WORKER_BLOCKED); /* on a very busy machine */
     fp_engine_leave(server.engine);
     return unused;
 }
 
-static void meddle_with(fp_conn *conn, int dice) {
+static void meddle_with(fp_stream *conn, int dice) {
     if (dice == 0) {
-        fp_conn_close(conn);
+        fp_stream_close(conn);
     } else if (dice == 1) {
-        fp_conn_abort(conn);
+        fp_stream_abort(conn);
     } else if (dice < 20) {
-        fp_conn_pause(conn, true);
-        fp_conn_notify(conn);
-        fp_conn_pause(conn, false);
-    } else if (!fp_conn_send(conn, "injected", RECORD, true) && fp_conn_buffered(conn)) {
-        fp_conn_drain(conn, fp_now() + FP_MILLISECOND);
+        fp_stream_pause(conn, true);
+        fp_stream_notify(conn);
+        fp_stream_pause(conn, false);
+    } else if (!fp_stream_send(conn, "injected", RECORD, true) && fp_stream_buffered(conn)) {
+        fp_stream_drain(conn, fp_now() + FP_MILLISECOND);
     }
 }
 
@@ -139,13 +150,13 @@ static void *meddle(void *unused) {
     while (!fp_load(&server.stop)) {
         fp_stats stats;
         fp_lock(&server.lock);
-        fp_conn *conn = server.slots[rand_r(&seed) % SLOTS];
+        fp_stream *conn = server.slots[rand_r(&seed) % SLOTS];
         if (conn)
-            fp_conn_retain(conn);
+            fp_stream_retain(conn);
         fp_unlock(&server.lock);
         if (conn) {
             meddle_with(conn, rand_r(&seed) % 100);
-            fp_conn_release(conn);
+            fp_stream_release(conn);
         }
         fp_engine_stats(server.engine, &stats);
         CHECK(stats.connections >= 0);
@@ -181,22 +192,46 @@ static void *visit(void *unused) {
     return unused;
 }
 
-static void test_workers(const fp_backend *backend) {
-    pthread_t workers[WORKERS], acceptor, meddlers[3], clients[THREADS];
-    fp_config config = {
-        .hooks = {no_host, no_host, on_open, NULL, on_resume, NULL, NULL, on_closed},
-        .framing = {.kind = FP_FIXED, .width = RECORD},
-        .native = fp_echo,
-        .report_open = true,
-        .report_close = true,
-        .workers = WORKERS,
-        .buffer_size = 5,
-        .max_connections = THREADS - 1,
-        .max_in_flight = 1,
-        .write_high_water = 64,
-        .max_write_buffer = 4096,
-        .idle_timeout = 30 * FP_SECOND,
-        .handshake_timeout = FP_NEVER};
+/* Messages that are each larger than the quota, and come in two parts, all get through. */
+static void *upload(void *unused) {
+    static const char half[UPLOAD / 2];
+    char echo[UPLOAD];
+    int client = socket(AF_INET, SOCK_STREAM, 0);
+    CHECK(!connect(client, (struct sockaddr *)&server.address, sizeof server.address));
+    CHECK(!setsockopt(client, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)));
+    for (int round = 0; round < ROUNDS / 3; round++) {
+        for (int part = 0; part < 2; part++, fp_yield())
+            CHECK(send(client, half, sizeof half, MSG_NOSIGNAL) == sizeof half);
+        CHECK(recv(client, echo, UPLOAD, MSG_WAITALL) == UPLOAD);
+    }
+    CHECK(send(client, half, sizeof half, MSG_NOSIGNAL) == sizeof half);
+    fp_socket_close(client, true);
+    return unused;
+}
+
+static fp_config configure(size_t poller) {
+    return (fp_config){.protocol = {.framing = {.kind = FP_FIXED, .width = RECORD},
+                                    .callbacks = {on_open, NULL, on_resume, on_closed, true},
+                                    .native = fp_echo},
+                       .limits = {.max_in_flight = 1,
+                                  .write_high_water = 64,
+                                  .max_write_buffer = 4096,
+                                  .idle_timeout = 30 * FP_SECOND,
+                                  .handshake_timeout = FP_NEVER,
+                                  .close_timeout = 5 * FP_SECOND,
+                                  .write_timeout = 30 * FP_SECOND,
+                                  .message_timeout = 30 * FP_SECOND,
+                                  .reply_timeout = FP_NEVER},
+                       .workers = WORKERS,
+                       .buffer_size = 5,
+                       .max_connections = THREADS - 1,
+                       .spin = true,
+                       .poller = poller};
+}
+
+/* Serves `client` on several threads, beside that many meddlers. */
+static void serve(fp_config config, void *(*client)(void *), int meddler_count) {
+    pthread_t workers[WORKERS], acceptor, meddlers[MEDDLERS], clients[THREADS];
     socklen_t length = sizeof server.address;
     int listener = socket(AF_INET, SOCK_STREAM, 0);
     memset(&server, 0, sizeof server);
@@ -206,33 +241,47 @@ static void test_workers(const fp_backend *backend) {
     CHECK(!bind(listener, (struct sockaddr *)&server.address, length) && !listen(listener, 128));
     CHECK(!getsockname(listener, (struct sockaddr *)&server.address, &length) &&
           !fp_socket_prepare(listener));
-    CHECK(!fp_engine_create(&config, backend, listener, &server.engine) &&
-          fp_engine_start(server.engine));
+    CHECK(!fp_engine_create(&config, listener, &server.engine) && fp_engine_start(server.engine));
 
     run_all(work, NULL, workers, WORKERS);
     run_all(accept_all, NULL, &acceptor, 1);
-    run_all(meddle, NULL, meddlers, 3);
-    run_all(visit, NULL, clients, THREADS);
+    run_all(meddle, NULL, meddlers, meddler_count);
+    run_all(client, NULL, clients, THREADS);
     join_all(clients, THREADS);
     fp_engine_stop(server.engine, fp_now() + FP_SECOND); /* with the meddlers still at it */
     join_all(workers, WORKERS);
     join_all(&acceptor, 1);
     fp_store(&server.stop, true);
-    join_all(meddlers, 3);
+    join_all(meddlers, meddler_count);
 
     CHECK(fp_load(&server.opened) == fp_load(&server.closed));
-    CHECK(fp_load(&server.echoes) > ROUNDS && fp_load(&server.injections) > 0);
-    for (int i = 0; i < SLOTS; i++)
-        fp_conn_release(server.slots[i]);
+    for (int i = 0; i < SLOTS && server.slots[i]; i++)
+        fp_stream_release(server.slots[i]);
     fp_engine_destroy(server.engine);
+}
+
+static void test_workers(size_t poller) {
+    serve(configure(poller), visit, MEDDLERS);
+    CHECK(fp_load(&server.echoes) > ROUNDS && fp_load(&server.injections) > 0);
+}
+
+static void test_quota(size_t poller) {
+    fp_config config = configure(poller);
+    config.protocol.framing.width = UPLOAD;
+    config.buffer_size = 3000;
+    config.max_read_buffer = UPLOAD / 2;
+    config.max_connections = THREADS;
+    serve(config, upload, 0);
 }
 
 int main(void) {
     size_t count = 0;
     alarm(300);
     test_parking();
-    for (; fp_backend_at(count); count++)
-        test_workers(fp_backend_at(count));
-    printf("%zu passed, 0 failed\n", count + 1);
+    for (; fp_poller_name(count); count++) {
+        test_workers(count);
+        test_quota(count);
+    }
+    printf("%zu passed, 0 failed\n", 2 * count + 1);
     return 0;
 }

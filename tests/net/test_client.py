@@ -3,7 +3,8 @@ import contextlib
 import socket
 
 import pytest
-from support import LOCAL, PATIENCE, in_background, until
+from marks import RESETS_ARE_SEEN
+from support import LOCAL, PATIENCE, in_background, read_to_end, until
 
 import fastpool
 from fastpool import Client
@@ -46,7 +47,8 @@ def test_a_pipeline_larger_than_every_buffer_does_not_deadlock(serve):
 def test_threads_that_share_a_client_get_their_own_replies(serve):
     messages = [b"%d" % n for n in range(3000)]
     with (
-        Client(serve(framing=LINES).address, framing=LINES, timeout=PATIENCE) as client,
+        # No timeout, since turns are not given in order and one thread may wait for all the rest.
+        Client(serve(framing=LINES).address, framing=LINES) as client,
         cf.ThreadPoolExecutor(8) as threads,
     ):
         assert list(threads.map(client.request, messages)) == messages
@@ -66,7 +68,9 @@ def test_a_requests_timeout_closes_the_client(scripted):
         client.request(b"slow")
     with pytest.raises(ConnectionError, match="closed"):
         client.request(b"next")
-    assert peer.makefile("rb").read() == b"slow\n"
+    if RESETS_ARE_SEEN:
+        with pytest.raises(ConnectionResetError):
+            read_to_end(peer)
 
 
 def test_a_sends_timeout_closes_the_client(scripted):
