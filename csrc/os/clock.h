@@ -13,8 +13,8 @@ typedef int64_t fp_time;
 #define FP_NEVER (INT64_MAX / 4)
 
 fp_time fp_now(void);
-/* Several times cheaper, and behind by up to one tick of the system's, 1 to 16 ms. Its times compare
- * only with each other. */
+/* Several times cheaper, and behind by up to one tick of the system's, 1 to 16 ms. Its times
+ * compare only with each other. */
 fp_time fp_coarse_now(void);
 
 static inline fp_time fp_earlier(fp_time a, fp_time b) { return a < b ? a : b; }

@@ -1,4 +1,5 @@
-/* Tasks by their time, earliest first. Starts as zeros. */
+/* Tasks by their time, earliest first. Starts as zeros. It is an array, because the links of the
+ * loop's kind of heap would make every future larger. */
 #ifndef FP_POOL_TASK_HEAP_H
 #define FP_POOL_TASK_HEAP_H
 

@@ -11,6 +11,6 @@ hiddenimports = [
         if not module.name.startswith(("fastpool._pyinstaller", "fastpool.__main__"))
     ),
     *["asyncio", "collections", "concurrent.futures.thread", "contextvars", "ctypes", "errno"],
-    *["functools", "inspect", "itertools", "os", "socket", "ssl", "threading", "time", "types"],
-    *["re", "weakref"],
+    *["functools", "inspect", "io", "itertools", "mmap", "os", "re", "socket", "ssl", "threading"],
+    *["time", "types", "weakref"],
 ]

@@ -19,7 +19,7 @@ from fastpool._os cimport (
     FP_MILLISECOND, FP_NEVER, FP_SECOND, fp_add, fp_atomic, fp_atomic64, fp_bool, fp_earlier,
     fp_load, fp_load64, fp_now, fp_replace64, fp_time,
 )
-from fastpool._wait cimport deadline_after
+from fastpool._wait cimport deadline_after, this_thread
 from fastpool.net cimport _core as core
 from fastpool.net._convert cimport check, exception_for, exception_of, load_framing, view_bytes
 from fastpool.net._core cimport (
@@ -137,8 +137,14 @@ cdef class Channel:
         if self.client != NULL and not self.half_written and not self.calls:
             core.fp_client_destroy(self.client)
 
+    cdef inline int require_init(self) except -1:
+        if self.client == NULL:
+            raise RuntimeError("Channel.__init__ was not called")
+        return 0
+
     def open(self, sock, timeout):
         """Takes the socket over, and shakes hands."""
+        self.require_init()
         cdef Call call = new_call(deadline_after(timeout), 0, True)
         cdef core.fp_socket handle = sock.fileno()
         cdef int status = core.FP_OK
@@ -220,6 +226,7 @@ cdef class Channel:
                 self.status = CLOSED
 
     def close(self):
+        self.require_init()
         cdef bint ours
         with cython.critical_section(self):
             self.notice_fork()
@@ -295,6 +302,7 @@ cdef class Channel:
         # One turn, and then one wait for what the call still needs.
         cdef unsigned needs = FP_CLIENT_RETRY | (FP_CLIENT_UNSENT if call.flushes else 0)
         cdef bint has_output, waited = False
+        this_thread().before_wait()
         call.late = call.overdue
         call.received = False
         if locks:
@@ -367,6 +375,7 @@ cdef class Channel:
 
     def exchange(self, list messages, timeout):
         """One reply for each message. A failure once anything is sent closes the channel."""
+        self.require_init()
         cdef Call call = new_call(deadline_after(timeout), len(messages), True)
         cdef list replies = []
         self.begin(self.sending, call.deadline)
@@ -409,6 +418,7 @@ cdef class Channel:
 
     def send(self, message, timeout):
         """A failure of the connection's leaves the channel open, for what can still be received."""
+        self.require_init()
         cdef Call call = new_call(deadline_after(timeout), -1, True)
         cdef list messages = [message]
         self.begin(self.sending, call.deadline)
@@ -432,6 +442,7 @@ cdef class Channel:
 
     def receive(self, list taken, timeout):
         """Appends the next message to ``taken``."""
+        self.require_init()
         cdef Call call = new_call(deadline_after(timeout), 1, False)
         self.begin(self.receiving, call.deadline)
         try:

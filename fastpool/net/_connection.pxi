@@ -75,6 +75,7 @@ cdef class Connection:
             raise RuntimeError(
                 "drain() would block a socket worker; return an iterator, or drain in a pool task"
             )
+        thread.before_wait()
         while True:
             until = thread.wake_by(deadline)
             with nogil:

@@ -72,10 +72,6 @@ def on_socket_worker():
     return this_thread().serves_sockets
 
 
-def on_pool_worker():
-    return this_thread().worker is not None
-
-
 def has_cpu_quota(bytes root not None=b""):
     return core.fp_has_cpu_quota(root)
 
@@ -150,24 +146,34 @@ cdef class Engine(Service):
         if self.engine != NULL:
             core.fp_engine_destroy(self.engine)
 
+    cdef inline int require_init(self) except -1:
+        if self.engine == NULL:
+            raise RuntimeError("Engine.__init__ was not called")
+        return 0
+
     @property
     def stopping(self):
+        self.require_init()
         return core.fp_engine_is_stopping(self.engine)
 
     @property
     def forked(self):
+        self.require_init()
         return core.fp_engine_is_disowned(self.engine)
 
     def begin(self):
         """Sets ``started``. If that is true, every ``run_`` method must now get its thread."""
+        self.require_init()
         with nogil:
             self.started = core.fp_engine_start(self.engine)
 
     def await_threads(self):
+        self.require_init()
         with nogil:
             core.fp_engine_await_threads(self.engine)
 
     def stop(self, timeout):
+        self.require_init()
         cdef fp_time deadline = deadline_after(timeout)
         if self.holder == <unsigned long>PyThread_get_thread_ident():  # a finalizer, mid-fork
             self.stop_when_let_go = deadline
@@ -176,6 +182,7 @@ cdef class Engine(Service):
             core.fp_engine_stop(self.engine, deadline)
 
     def counts(self):
+        self.require_init()
         cdef fp_stats stats
         core.fp_engine_stats(self.engine, &stats)
         return (
@@ -188,6 +195,7 @@ cdef class Engine(Service):
         return futures_awaited_by(self)
 
     def run_acceptor(self):
+        self.require_init()
         cdef core.fp_trouble trouble
         cdef bint troubled
         try:
@@ -207,11 +215,13 @@ cdef class Engine(Service):
                 core.fp_engine_leave(self.engine)
 
     def run_worker(self, size_t index):
+        self.require_init()
         self.threads[index] = <unsigned long>PyThread_get_thread_ident()
         serve(self, index, None)
 
     def run_socket(self, sock):
         """Serves one connection to its end on this thread, in place of all the others."""
+        self.require_init()
         serve(self, 0, sock)
 
     def begin_exit(self):
@@ -221,6 +231,7 @@ cdef class Engine(Service):
         pass
 
     def hold(self):
+        self.require_init()
         with nogil:
             core.fp_engine_hold(self.engine)
         self.holder = PyThread_get_thread_ident()
@@ -235,6 +246,7 @@ cdef class Engine(Service):
                     core.fp_engine_stop(self.engine, deadline)
 
     def after_fork(self):
+        self.require_init()
         self.holder = 0
         core.fp_engine_disown(self.engine)
 

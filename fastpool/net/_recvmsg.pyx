@@ -51,6 +51,7 @@ cdef tuple receive(sock, core.fp_span *spans, size_t count):
     cdef fp_bool truncated = False
     cdef size_t size = 0
     cdef int status
+    this_thread().before_wait()
     while True:
         until = this_thread().wake_by(deadline)
         with nogil:

@@ -26,7 +26,8 @@ class Runtime(Engine):
     def __init__(self, settings: Settings, poller: str, listener: Listener) -> None:
         # Daemon threads, so that a stuck handler cannot hold up the exit. The exit hook closes the
         # server in good order first.
-        self._pool = Pool(settings.workers + 1, "fastpool-server", daemon=True)
+        self._pool = Pool(settings.workers + 1, "fastpool-server", daemon=True, adaptive=False)
+        self._pool._scheduler.private = True
         self._starting = threading.RLock()
         self._deadline = math.inf
         self._acceptor: Future[None] | None = None

@@ -2,7 +2,6 @@
 
 import contextlib
 import socket
-import sys
 from collections.abc import Callable
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -198,8 +197,8 @@ def serve_socket(
     idle_timeout: float | None = None,
 ) -> None:
     """Serves one connected socket on this thread, closes it, and raises what ended it uncleanly."""
-    ssl = sys.modules.get("ssl")
-    if not isinstance(sock, socket.socket) or (ssl and isinstance(sock, ssl.SSLSocket)):
+    tls_socket = _checks.peek("ssl", "SSLSocket")
+    if not isinstance(sock, socket.socket) or (tls_socket and isinstance(sock, tls_socket)):
         raise TypeError(
             f"sock must be a plain socket, not {type(sock).__name__}; for TLS use Server(ssl=...)"
         )

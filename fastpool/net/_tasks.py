@@ -7,20 +7,19 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-from fastpool.net._engine import on_pool_worker
-from fastpool.pool._future import Future
+from fastpool import _checks
+from fastpool.pool._core import own_task
 
 AnyFuture = concurrent.futures.Future[Any]
 
 
 def dependence_test() -> Callable[[AnyFuture], bool] | None:
     """A test for such a future, or None on a thread that runs no tasks."""
-    get_loop = getattr(sys.modules.get("asyncio"), "_get_running_loop", None)
+    get_loop = _checks.peek("asyncio.events", "_get_running_loop")
     if get_loop is not None and (loop := get_loop()) is not None:
         return lambda future: _runs_on(future, loop)
-    if on_pool_worker():
-        # A future does not say which thread runs it, so any that is running may be this task.
-        return lambda future: isinstance(future, Future) and future.running()
+    if (task := own_task()) is not None:
+        return lambda future: future is task
     for frame, _ in traceback.walk_stack(sys._getframe()):
         if frame.f_code.co_qualname == "_WorkItem.run":  # a standard executor's
             own = getattr(frame.f_locals.get("self"), "future", None)

@@ -18,6 +18,11 @@ cdef Task current_task(ThisThread thread):
     return None if node == NULL else <Task>task_at(node)
 
 
+def own_task():
+    """The task that this thread is running, which is its future if it has one; or None."""
+    return current_task(this_thread())
+
+
 cdef bint should_stop(ThisThread thread) noexcept:
     cdef Task task = current_task(thread)
     return task is not None and (

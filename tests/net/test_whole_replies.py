@@ -70,8 +70,10 @@ def test_close_in_a_returned_task_does_not_wait_for_itself(runner):
 
 
 @pytest.mark.parametrize("runner", [fastpool.Pool, cf.ThreadPoolExecutor])
-def test_close_in_any_other_task_waits(runner, ended):
-    reply = cf.Future()
+@pytest.mark.parametrize("kind", [fastpool.Future, cf.Future])
+def test_close_in_any_other_task_waits(runner, kind, ended):
+    reply = kind()
+    reply.set_running_or_notify_cancel()
     server = fastpool.Server(lambda *_: reply, LOCAL, on_close=ended)
     with runner() as tasks, server, connect(server.address) as sock:
         sock.sendall(b"x")

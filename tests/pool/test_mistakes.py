@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import socket
 import sys
 import threading
 import traceback
@@ -44,7 +45,6 @@ def test_no_method_of_any_half_built_object_crashes():
         classes = {
             kind for module in modules for kind in vars(module).values()
             if isinstance(kind, type) and kind.__module__.startswith("fastpool")
-            and ".net." not in kind.__module__
         }
         # These would wait for ever, and rightly.
         WAITS = {"result", "exception", "acquire", "__enter__", "wait"}
@@ -87,7 +87,8 @@ def test_a_pool_that_skipped_init_says_so(call):
 
 
 @pytest.mark.parametrize(
-    "name", ["asyncio.events", "gevent.monkey", "eventlet.patcher", "ctypes", "_cffi_backend"]
+    "name",
+    ["asyncio.events", "ssl", "gevent.monkey", "eventlet.patcher", "ctypes", "_cffi_backend"],
 )
 def test_a_module_that_another_thread_is_importing_is_not_there_yet(monkeypatch, name):
     monkeypatch.setitem(sys.modules, name, types.ModuleType(name))
@@ -95,6 +96,9 @@ def test_a_module_that_another_thread_is_importing_is_not_there_yet(monkeypatch,
         assert [pool.submit(abs, n) for n in range(100)][-1].result(PATIENCE) == 99
     with pytest.raises(TypeError, match="function must be"):
         fastpool.native(5)
+    ours, theirs = socket.socketpair()
+    theirs.close()
+    fastpool.serve_socket(ours, fastpool.handlers.echo)
 
 
 def test_each_future_of_a_broken_pool_has_its_own_exception(caplog):

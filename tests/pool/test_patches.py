@@ -13,7 +13,17 @@ import threading
 from unittest import mock
 
 import pytest
-from support import PATIENCE, fail, in_background, occupied, output_of, until
+from support import (
+    LOCAL,
+    PATIENCE,
+    connect,
+    echoes,
+    fail,
+    in_background,
+    occupied,
+    output_of,
+    until,
+)
 
 import fastpool
 
@@ -248,3 +258,13 @@ def test_a_subclass_may_prepare_its_own_worker_context(kind):
             ("wrapped", 2),
         ]
     assert events == ["initialized", "finalized"]
+
+
+def test_a_servers_own_threads_are_no_business_of_a_patch():
+    with (
+        mock.patch.object(cf.ThreadPoolExecutor, "submit") as swallowing,
+        fastpool.Server(fastpool.handlers.echo, LOCAL) as server,
+        connect(server.address) as sock,
+    ):
+        assert echoes(sock)
+    assert not swallowing.called

@@ -164,7 +164,8 @@ def test_a_waiting_worker_turns_to_another_future_when_its_first_is_taken(make_p
 
 @needs_fork
 def test_as_completed_goes_on_in_a_forked_child():
-    assert output_of("""
+    assert (
+        output_of("""
         import os, threading, warnings, fastpool
         warnings.simplefilter("ignore")
         pool, gate = fastpool.Pool(2), threading.Event()
@@ -175,4 +176,6 @@ def test_as_completed_goes_on_in_a_forked_child():
             raise SystemExit
         os.wait()
         gate.set()
-    """) == "RuntimeError"
+    """)
+        == "RuntimeError"
+    )
