@@ -27,7 +27,7 @@ class Runtime(Engine):
         # Daemon threads, so that a stuck handler cannot hold up the exit. The exit hook closes the
         # server in good order first.
         self._pool = Pool(settings.workers + 1, "fastpool-server", daemon=True, adaptive=False)
-        self._pool._scheduler.private = True
+        self._pool._fastpool.private = True
         self._starting = threading.RLock()
         self._deadline = math.inf
         self._acceptor: Future[None] | None = None

@@ -65,7 +65,7 @@ class Scheduler:
     def after_fork(self) -> None: ...
 
 class Submitter:
-    _scheduler: Scheduler
+    _fastpool: Scheduler
 
 def as_completed(
     fs: Iterable[Future[_T]], timeout: float | None = None

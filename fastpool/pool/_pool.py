@@ -71,7 +71,7 @@ class Pool(Submitter, StandardAttributes):
         _checks.optional_callables(initializer=initializer, finalizer=finalizer, on_error=on_error)
         if when_full not in ("block", "raise"):
             raise ValueError(f"when_full must be 'block' or 'raise', not {when_full!r}")
-        self._scheduler = scheduler = Scheduler(
+        self._fastpool = scheduler = Scheduler(
             max_workers=worker_limit(max_workers),
             name_prefix=thread_name_prefix or default_prefix(),
             initializer=initializer,
@@ -97,18 +97,18 @@ class Pool(Submitter, StandardAttributes):
     @_core.shortcut
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         """Queues ``fn(*args, **kwargs)``, first in, first out, and returns its Future."""
-        enqueue = partial(_core.submit, self._scheduler, False)
+        enqueue = partial(_core.submit, self._fastpool, False)
         return _core.route(self, enqueue, fn, args, kwargs, is_submit=True)
 
     @_core.shortcut
     def submit_first(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         """Like ``submit``, at the head of the queue."""
-        return _core.route(self, partial(_core.submit, self._scheduler, True), fn, args, kwargs)
+        return _core.route(self, partial(_core.submit, self._fastpool, True), fn, args, kwargs)
 
     @_core.shortcut
     def spawn(self, fn: Callable[P, object], /, *args: P.args, **kwargs: P.kwargs) -> None:
         """Like ``submit``, with no future. A failure goes to ``on_error``."""
-        _core.route(self, partial(_core.spawn, self._scheduler), fn, args, kwargs, unread=True)
+        _core.route(self, partial(_core.spawn, self._fastpool), fn, args, kwargs, unread=True)
 
     if TYPE_CHECKING:
         # These take more keywords than the standard ones. Only with open signatures does a subclass
@@ -148,12 +148,12 @@ class Pool(Submitter, StandardAttributes):
 
             With ``wait`` it returns when the workers have ended, or raises ``TimeoutError``.
             """
-            self._scheduler.close(cancel_futures)
-            if wait and not self._scheduler.join_threads(timeout):
+            self._fastpool.close(cancel_futures)
+            if wait and not self._fastpool.join_threads(timeout):
                 raise self._still_busy(timeout)
 
     def _still_busy(self, timeout: float | None) -> TimeoutError:
-        now = self._scheduler.inspect()
+        now = self._fastpool.inspect()
         running = f": {first_few(now.running)}" if now.running else ""
         pending = f"; {now.pending} pending" if now.pending else ""
         return TimeoutError(
@@ -215,8 +215,8 @@ class Pool(Submitter, StandardAttributes):
             raise ValueError("buffersize must be None or > 0")
         request = fn, iterables, timeout, buffersize, ordered, return_exceptions, with_input
         overridden = type(self).submit is not _SUBMIT or "submit" in vars(self)
-        if overridden or _core.has_patches(self._scheduler):
-            return map_by_submit(self, self._scheduler, *request)
+        if overridden or _core.has_patches(self._fastpool):
+            return map_by_submit(self, self._fastpool, *request)
         return _core.start_map(self, *request)
 
     def parallel_for(
@@ -249,7 +249,7 @@ class Pool(Submitter, StandardAttributes):
         """Like ``submit``, after ``delay`` seconds, and then ahead of the queue."""
         delay = _checks.seconds("delay", delay, zero=True)
         return _core.route(
-            self, partial(_core.submit_later, self._scheduler, delay), fn, args, kwargs
+            self, partial(_core.submit_later, self._fastpool, delay), fn, args, kwargs
         )
 
     def submit_at(
@@ -261,7 +261,7 @@ class Pool(Submitter, StandardAttributes):
         **kwargs: P.kwargs,
     ) -> Future[T]:
         """Like ``submit_later``, at a ``datetime`` or a ``time.time()`` value."""
-        enqueue = partial(_core.submit_later, self._scheduler, _checks.delay_until(when))
+        enqueue = partial(_core.submit_later, self._fastpool, _checks.delay_until(when))
         return _core.route(self, enqueue, fn, args, kwargs)
 
     def schedule(
@@ -272,7 +272,7 @@ class Pool(Submitter, StandardAttributes):
         Beats neither drift nor overlap, and missed ones are skipped.
         """
         interval = _checks.seconds("interval", interval)
-        enqueue = partial(_core.schedule, self._scheduler, interval, interval)
+        enqueue = partial(_core.schedule, self._fastpool, interval, interval)
         return _core.route(self, enqueue, fn, args, kwargs, unread=True)
 
     def schedule_at(
@@ -286,7 +286,7 @@ class Pool(Submitter, StandardAttributes):
     ) -> Schedule:
         """Like ``schedule``, with the first beat at ``when``."""
         interval = _checks.seconds("interval", interval)
-        enqueue = partial(_core.schedule, self._scheduler, _checks.delay_until(when), interval)
+        enqueue = partial(_core.schedule, self._fastpool, _checks.delay_until(when), interval)
         return _core.route(self, enqueue, fn, args, kwargs, unread=True)
 
     def join(self, timeout: float | None = None, *, timers: bool = False) -> bool:
@@ -294,24 +294,24 @@ class Pool(Submitter, StandardAttributes):
 
         With ``timers`` it also waits for those that do not repeat, and for their tasks.
         """
-        return self._scheduler.join(timeout, timers)
+        return self._fastpool.join(timeout, timers)
 
     def cancel_pending(self) -> int:
         """Cancels what is queued, and returns how many that was. The pool stays open."""
-        return self._scheduler.cancel_pending()
+        return self._fastpool.cancel_pending()
 
     def stats(self) -> PoolStats:
         """Counts of workers and tasks, all from one instant."""
-        return PoolStats(*self._scheduler.counts())
+        return PoolStats(*self._fastpool.counts())
 
     def inspect(self) -> Snapshot:
         """What is running and waiting now. Print it for a table."""
-        return self._scheduler.inspect()
+        return self._fastpool.inspect()
 
     def __repr__(self) -> str:
-        if not hasattr(self, "_scheduler"):
+        if not hasattr(self, "_fastpool"):
             return object.__repr__(self)
-        scheduler = self._scheduler
+        scheduler = self._fastpool
         now = scheduler.inspect()
         state = " broken" if scheduler.broken else " shut down" if scheduler.closed else ""
         return (
@@ -328,11 +328,11 @@ class Pool(Submitter, StandardAttributes):
         exc_tb: TracebackType | None,
     ) -> bool | None:
         if isinstance(exc_val, KeyboardInterrupt) or (exc_type and self.__cancel_on_error):
-            self._scheduler.close(True)
+            self._fastpool.close(True)
         try:
             self.shutdown(wait=True)
         except KeyboardInterrupt:
-            self._scheduler.close(True)
+            self._fastpool.close(True)
             raise
         return False
 

@@ -103,17 +103,23 @@ class Forwarded:
     def __get__(self, pool: Any, owner: type | None = None) -> Any:
         if pool is None:
             return self
-        if vars(pool).get(self._name) is _DELETED:
+        scheduler, own = getattr(pool, "_fastpool", None), vars(pool).get(self._name)
+        if own is _DELETED:
             raise AttributeError(self._name)
-        if isinstance(self._read, str):
-            return getattr(pool._scheduler, self._read)
-        return self._read(pool._scheduler)
+        if scheduler is None:
+            return own if self._name in vars(pool) else pool._fastpool  # which raises
+        return (
+            getattr(scheduler, self._read) if isinstance(self._read, str) else self._read(scheduler)
+        )
 
     def __set__(self, pool: Any, value: Any) -> None:
+        if (scheduler := getattr(pool, "_fastpool", None)) is None:
+            vars(pool)[self._name] = value  # until __init__, as on the standard pool
+            return
         if self._write is None:
-            setattr(pool._scheduler, str(self._read), value)
+            setattr(scheduler, str(self._read), value)
         else:
-            self._write(pool._scheduler, value)
+            self._write(scheduler, value)
         vars(pool).pop(self._name, None)
 
     def __delete__(self, pool: Any) -> None:
@@ -136,7 +142,7 @@ FORWARDED = {
 
 
 class StandardAttributes(ThreadPoolExecutor):
-    _scheduler: Scheduler
+    _fastpool: Scheduler
 
     locals().update(FORWARDED)
 
@@ -155,7 +161,7 @@ class StandardAttributes(ThreadPoolExecutor):
         self._create_worker_context = create
         if getattr(prepare, "__func__", None) is standard.__func__:
             return
-        local, scheduler, finalizer = threading.local(), self._scheduler, self._scheduler.finalizer
+        local, scheduler, finalizer = threading.local(), self._fastpool, self._fastpool.finalizer
 
         def initialize() -> None:
             local.context = create()

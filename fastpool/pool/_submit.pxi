@@ -25,11 +25,11 @@ cdef class Submitter:
     cdef Scheduler scheduler
 
     @property
-    def _scheduler(self):
+    def _fastpool(self):  # a name that no subclass will want for itself
         return scheduler_of(self)
 
-    @_scheduler.setter
-    def _scheduler(self, Scheduler scheduler not None):
+    @_fastpool.setter
+    def _fastpool(self, Scheduler scheduler not None):
         self.scheduler = scheduler
 
 

@@ -219,6 +219,16 @@ def test_a_private_attribute_can_be_patched_and_restored(kind, name, value):
         assert pool.submit(int).result(PATIENCE) == 0
 
 
+def test_a_subclass_may_set_attributes_before_init_and_use_ordinary_names(kind):
+    class Early(kind):
+        def __init__(self):
+            self._max_workers, self._scheduler = 2, "mine"
+            super().__init__(self._max_workers + 1)
+
+    with Early() as pool:
+        assert (pool._max_workers, pool._scheduler, pool.submit(int).result()) == (3, "mine", 0)
+
+
 def test_the_initializer_is_an_attribute(make_pool):
     pool = make_pool(1, initializer=abs, initargs=(1,))
     assert (pool._initializer, pool._initargs) == (abs, (1,))

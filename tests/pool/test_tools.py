@@ -108,7 +108,7 @@ def task(name):
 """
     end = """
 ThreadingInstrumentor().uninstrument()
-assert not fastpool.pool._core.has_patches(pool._scheduler)
+assert not fastpool.pool._core.has_patches(pool._fastpool)
 pool.shutdown()
 """
     lines = output_of(IMPORTS + ORDERS[order].format(start=start) + EVERY_ENTRY + end).splitlines()
