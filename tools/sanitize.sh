@@ -13,6 +13,11 @@ threads_under() {
     setarch -R ./threads
 }
 
+pool_under() {
+    clang "${CSRC_FLAGS[@]}" $WARNINGS $FLAGS -fsanitize="$1" "${@:2}" -pthread csrc/{os,pool}/*.c tests/c/pool_threads.c -o pool_threads
+    setarch -R ./pool_threads
+}
+
 # plant SANITIZER FILE SED_SCRIPT REPORT
 plant() {
     sed -i.clean "$3" "$2"
@@ -33,6 +38,9 @@ fi
 threads_under address,undefined
 threads_under thread
 threads_under thread -DFP_PORTABLE
+pool_under address,undefined -DFP_FAULTS
+pool_under thread
+pool_under thread -DFP_PORTABLE
 
 export FASTPOOL_CFLAGS="$FLAGS -fsanitize=address,undefined -fno-wrapv -DFP_FAULTS"
 LDFLAGS=-fsanitize=address,undefined CC=gcc "$PYTHON" setup.py -q build_ext --inplace
