@@ -30,6 +30,7 @@ typedef struct {
     pthread_cond_t changed;
 #elif defined(FP_WINDOWS)
     void *timer, *event; /* once it is precise */
+    fp_atomic on_event;  /* the waiter is using those two */
 #endif
 } fp_parker;
 

@@ -33,6 +33,7 @@ void fp_unlock(fp_mutex *mutex) { ReleaseSRWLockExclusive((PSRWLOCK)mutex); }
 
 void fp_parker_init(fp_parker *parker) {
     parker->timer = parker->event = NULL;
+    fp_publish(&parker->on_event, false);
     fp_publish(&parker->state, FP_PARKER_EMPTY);
 }
 
@@ -54,25 +55,39 @@ bool fp_parker_make_precise(fp_parker *parker) {
     return parker->event != NULL;
 }
 
-static void sleep_on(fp_parker *parker, fp_time limit) {
-    /* No limit is -1, which is INFINITE. */
-    DWORD milliseconds = (DWORD)fp_milliseconds_until(limit, 0);
-    if (!parker->event) {
-        int32_t asleep = FP_PARKER_ASLEEP;
-        WaitOnAddress((void *)&parker->state, &asleep, sizeof asleep, milliseconds);
-        return;
-    }
-    /* The event may still be set from a wake that came too late. The caller then comes again. */
+#define TWO_SYSTEM_TICKS (32 * FP_MILLISECOND)
+
+/* Returns false if the timer could not be set. */
+static bool sleep_precisely(fp_parker *parker, fp_time limit) {
     HANDLE handles[] = {parker->event, parker->timer};
     LARGE_INTEGER due = {.QuadPart = -(limit / 100 + 1)};
-    if (limit < FP_NEVER && SetWaitableTimer(parker->timer, &due, 0, NULL, NULL, FALSE))
+    if (!SetWaitableTimer(parker->timer, &due, 0, NULL, NULL, FALSE))
+        return false;
+    /* The waker sets the state and then looks at this, so one side always sees the other. The event
+     * may still be set from a wake that came too late, and the caller then comes again. */
+    fp_store(&parker->on_event, true);
+    if (!fp_unparked(parker))
         WaitForMultipleObjects(2, handles, FALSE, INFINITE);
-    else
-        WaitForSingleObject(parker->event, milliseconds);
+    fp_store(&parker->on_event, false);
+    return true;
+}
+
+/* Waiting on an address is cheaper, so the timer is kept for the last stretch. */
+static void sleep_on(fp_parker *parker, fp_time limit) {
+    if (parker->event && limit < FP_NEVER) {
+        if (limit > 2 * TWO_SYSTEM_TICKS)
+            limit -= TWO_SYSTEM_TICKS;
+        else if (sleep_precisely(parker, limit))
+            return;
+    }
+    int32_t asleep = FP_PARKER_ASLEEP;
+    /* No limit is -1, which is INFINITE. */
+    WaitOnAddress((void *)&parker->state, &asleep, sizeof asleep,
+                  (DWORD)fp_milliseconds_until(limit, 0));
 }
 
 static void rouse(fp_parker *parker) {
-    if (parker->event)
+    if (fp_load(&parker->on_event))
         SetEvent(parker->event);
     else
         WakeByAddressSingle((void *)&parker->state);

@@ -1,3 +1,4 @@
+import os
 import queue
 import ssl
 
@@ -9,7 +10,7 @@ import fastpool
 from fastpool.net._engine import pollers
 
 
-@pytest.fixture(params=pollers())
+@pytest.fixture(params=pollers()[: 1 if os.environ.get("FASTPOOL_BEST_POLLER_ONLY") else None])
 def poller(request, monkeypatch):
     monkeypatch.setenv("FASTPOOL_POLLER", request.param)
     return request.param

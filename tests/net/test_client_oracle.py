@@ -183,7 +183,12 @@ def test_server_hostname_is_checked_and_its_absence_warns(server_context, client
 
     with fastpool.Server(print, path, ssl=server_context) as server:
         with pytest.warns(RuntimeWarning, match="server_hostname") as warned:
-            dial()
+            try:
+                dial()
+            except ValueError as refusal:  # the ssl module's own, in its newest releases
+                assert "requires server_hostname" in str(refusal)
+                with pytest.raises(ValueError):
+                    client_context.wrap_bio(ssl.MemoryBIO(), ssl.MemoryBIO())
         assert warned[0].filename == __file__
         with warnings.catch_warnings(action="error"):
             dial(server_hostname="localhost")

@@ -91,16 +91,16 @@ def test_each_allocation_may_fail_on_a_worker():
         script("""
         import _testcapi, contextlib, sys, threading, fastpool
         sys.unraisablehook = id
-        failures = 0
+        failures, LONG = 0, "9" * 40
         for skip in range(40):
             pool, gate, finished = fastpool.Pool(1, on_error=id), threading.Lock(), threading.Lock()
             gate.acquire(), finished.acquire()
             pool.spawn(gate.acquire)
             pool.spawn(_testcapi.set_nomemory, skip, skip + 3)
-            futures = [pool.submit(int, text) for text in ["1000", "x", "1000"]]
+            futures = [pool.submit(int, text) for text in [LONG, "x", LONG]]
             for future in futures:
                 future.add_done_callback(id)
-            maps = [pool.map(int, ["1000", "x"] * 3), pool.map_unordered(int, ["1000"] * 70)]
+            maps = [pool.map(int, [LONG, "x"] * 3), pool.map_unordered(int, [LONG] * 70)]
             pool.spawn(_testcapi.remove_mem_hooks)
             pool.spawn(finished.release)
             gate.release()
@@ -109,7 +109,7 @@ def test_each_allocation_may_fail_on_a_worker():
             assert all(future.done() for future in futures)
             for results in maps:
                 with contextlib.suppress(ValueError, MemoryError):
-                    assert set(results) == {1000}
+                    assert set(results) == {int(LONG)}
             assert sum(pool.stats()) == 83 and pool.stats()[:3] == (0, 0, 0)
             failures += pool.stats().failed - 4
         print(failures)

@@ -24,16 +24,19 @@ def installed():
 
 
 def test_it_can_be_repeated_and_undone():
-    before = dict(vars(cf)), dict(vars(cf.thread))
+    def places():
+        return cf.ThreadPoolExecutor, cf.thread.ThreadPoolExecutor, cf.wait, cf.as_completed
+
+    before = places()
     fastpool.uninstall()
     for _ in range(2):
         fastpool.install()
         fastpool.install()
         assert issubclass(cf.ThreadPoolExecutor, fastpool.Pool)
-        assert cf.thread.ThreadPoolExecutor is cf.ThreadPoolExecutor
+        assert places()[1:] == (cf.ThreadPoolExecutor, fastpool.wait, fastpool.as_completed)
         fastpool.uninstall()
         fastpool.uninstall()
-        assert before[0].items() <= vars(cf).items() and before[1] == vars(cf.thread)
+        assert places() == before
 
 
 def test_to_thread_uses_it(installed):
