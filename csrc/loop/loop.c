@@ -78,7 +78,7 @@ static void wait_for_events(fp_loop *loop, fp_time until) {
     fp_publish(&loop->asleep, false);
 }
 
-void fp_loop_round(fp_loop *loop, fp_time until) {
+void fp_loop_begin_round(fp_loop *loop, fp_time until) {
     wait_for_events(loop, until);
     loop->now = fp_now();
     for (int i = 0; i < loop->event_count; i++) {
@@ -88,10 +88,19 @@ void fp_loop_round(fp_loop *loop, fp_time until) {
     }
     read_mail(loop);
     fp_timers_fire(&loop->timers, loop->now);
-
     fp_list_splice(&loop->running, &loop->ready);
-    while (!fp_list_empty(&loop->running) && !fp_load(&loop->disowned)) {
-        fp_handle *handle = FP_CONTAINER(fp_list_pop(&loop->running), fp_handle, ready);
-        handle->run(handle);
-    }
+}
+
+bool fp_loop_run_one(fp_loop *loop) {
+    if (fp_list_empty(&loop->running) || fp_load(&loop->disowned))
+        return false;
+    fp_handle *handle = FP_CONTAINER(fp_list_pop(&loop->running), fp_handle, ready);
+    handle->run(handle);
+    return true;
+}
+
+void fp_loop_round(fp_loop *loop, fp_time until) {
+    fp_loop_begin_round(loop, until);
+    while (fp_loop_run_one(loop))
+        continue;
 }

@@ -50,6 +50,9 @@ void fp_loop_close(fp_loop *loop);
 void fp_loop_disown(fp_loop *loop);
 /* Waits no later than `until`, fires the timers that are due, and runs each ready handle once. */
 void fp_loop_round(fp_loop *loop, fp_time until);
+/* The same in steps: once the first returns false, the round is over and the second begins one. */
+bool fp_loop_run_one(fp_loop *loop);
+void fp_loop_begin_round(fp_loop *loop, fp_time until);
 
 /* Any thread: has the handle run soon. The caller sees to it that the loop is still open. */
 void fp_loop_post(fp_loop *loop, fp_handle *handle);
