@@ -13,11 +13,17 @@ cdef extern from "pool/waiter.h" nogil:
     void fp_wake_waiters(fp_link *list, Py_ssize_t limit)
 
 
+cdef class ServerThread:
+    cdef void step_aside(self) noexcept
+    cdef bint await_loss(self, fp_time deadline) except -1
+
+
 @cython.final
 cdef class ThisThread:
     cdef fp_waiter waiter
     cdef fp_spin spin
-    cdef bint serves_sockets
+    cdef bint serves_sockets  # and must not block
+    cdef ServerThread server  # or None
     cdef object worker  # the pool worker that this thread is, or None
     cdef void (*step_aside)(object worker) noexcept  # while that is running tasks
     cdef object mailbox  # a weak reference to its event loop's, or None

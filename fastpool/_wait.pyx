@@ -68,6 +68,20 @@ cdef void let_waker_go() noexcept nogil:
         fp_yield()
 
 
+cdef class ServerThread:
+    """A thread of a server whose callbacks may block. The server overrides both methods."""
+
+    cdef void step_aside(self) noexcept:
+        # The callback is about to block for long.
+        pass
+
+    cdef bint await_loss(self, fp_time deadline) except -1:
+        # Whether its connection is lost by then. With 0 it only looks.
+        if deadline:
+            pause(<double>max(deadline - fp_now(), 0) / FP_SECOND)
+        return False
+
+
 @cython.final
 cdef class ThisThread:
     """What the package knows about one thread."""

@@ -14,7 +14,7 @@ LAYERS = {
     "pool": ["", "os"],
     "loop": ["", "os", "poller"],
     "stream": ["", "os"],
-    "net": ["", "os", "poller", "loop", "stream"],
+    "net": ["", "os", "poller", "loop", "stream", "pool"],
     "load": ["", "os", "poller", "stream"],
 }
 SOCKET_HEADERS = {"os/socket.h", "os/sockapi.h"}

@@ -58,7 +58,8 @@ static void on_listener(fp_handle *listener) {
         fp_poller_unwatch(self->loop.poller, &listener->watch);
     if (error)
         fp_timers_set(&self->loop.timers, &self->retry, self->loop.now + RETRY_TIME);
-    if (self->watchdog.due == FP_NEVER && self->watch == FP_WATCHING)
+    if (self->watchdog.due == FP_NEVER && self->watch == FP_WATCHING &&
+        !self->shared->config.threads)
         fp_timers_set(&self->loop.timers, &self->watchdog, self->loop.now + LOOK_INTERVAL);
     self->error = error;
 }

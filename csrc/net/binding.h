@@ -14,6 +14,8 @@ typedef struct {
     fp_protocol protocol; /* what each connection begins with */
     fp_limits limits;
     size_t workers, buffer_size, max_connections;
+    size_t threads;         /* how many callbacks may block at once, with one worker; or 0 */
+    bool parallel;          /* callbacks can compute at the same time */
     size_t max_read_buffer; /* or 0; the engine sets `limits.quota` from it */
     fp_time keepalive;      /* or 0 */
     bool spin;
@@ -40,7 +42,8 @@ const char *fp_poller_name(size_t index);
 int fp_engine_create(const fp_config *config, fp_socket listener, fp_engine **engine);
 /* No thread may be inside. */
 void fp_engine_destroy(fp_engine *engine);
-/* Promises one thread for each worker, and one for the acceptor if there is a listener.
+/* Promises one thread for each worker, or one more than `threads`, and one for the acceptor if
+ * there is a listener.
  * Returns false, and expects none, if the engine was stopped first. */
 bool fp_engine_start(fp_engine *engine);
 /* Returns once they are all in their loops, and so need nothing more from the host. */
@@ -51,6 +54,11 @@ int fp_engine_adopt(fp_engine *engine, fp_socket socket);
  * connection left. It is called outside the host, and passes `thread` to `enter` and `leave`.
  * Any other result is why its poller keeps failing: log that, and call it again. */
 int fp_engine_work(fp_engine *engine, size_t worker, void *thread, fp_time until);
+/* With `threads`, `worker` is the thread's index and `until` is ignored. These two are for such a
+ * thread, inside a callback. The first says that it is about to block. The second is NULL in
+ * `closed`. */
+void fp_engine_step_aside(fp_engine *engine, size_t thread);
+fp_stream *fp_engine_running_stream(fp_engine *engine, size_t thread);
 /* Accepts until the engine stops, enforces the deadline, and returns false. Earlier it may fill
  * `trouble` and return true: log that, and call it again. */
 bool fp_engine_accept(fp_engine *engine, fp_trouble *trouble);

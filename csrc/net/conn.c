@@ -54,8 +54,9 @@ static void push(fp_stream *stream) {
 /* Progress moves a deadline with every message, and the timer follows only when it fires. */
 static void on_timer(fp_timer *timer) {
     fp_conn *conn = FP_CONTAINER(timer, fp_conn, timer);
-    fp_time deadline = fp_stream_deadline(&conn->stream);
-    conn->due = conn->retrying || deadline <= conn->loop->now;
+    /* Pairs with the store that brings it home, which comes after the end of its turn. */
+    fp_time deadline = fp_load(&conn->away) ? 0 : fp_stream_deadline(&conn->stream);
+    conn->due = deadline <= conn->loop->now || conn->retrying;
     if (conn->due)
         fp_loop_schedule(conn->loop, &conn->handle);
     else
@@ -73,6 +74,7 @@ fp_conn *fp_conn_create(fp_loop *loop, fp_socket socket, const fp_peer *peer,
     fp_handle_init(&conn->handle, socket, run);
     fp_timer_init(&conn->timer, on_timer);
     fp_link_init(&conn->member);
+    fp_link_init(&conn->waiting);
     conn->loop = loop;
     conn->peer = *peer;
     return conn;
@@ -108,6 +110,13 @@ static bool receive_once(fp_conn *conn, size_t most, fp_traffic *traffic) {
     return true;
 }
 
+void fp_conn_check_hangup(fp_conn *conn) {
+    int error =
+        conn->handle.events & FP_HANGUP ? fp_socket_error(conn->handle.watch.socket) : FP_OK;
+    if (error)
+        fp_stream_lose(&conn->stream, error);
+}
+
 void fp_conn_receive(fp_conn *conn, size_t size, fp_traffic *traffic) {
     unsigned events = conn->handle.events;
     /* Before a timeout is believed, look: the bytes may have come while the thread was busy. */
@@ -115,9 +124,7 @@ void fp_conn_receive(fp_conn *conn, size_t size, fp_traffic *traffic) {
         return;
     if (fp_stream_wants_input(&conn->stream) && receive_once(conn, size, traffic))
         return;
-    int error = events & FP_HANGUP ? fp_socket_error(conn->handle.watch.socket) : FP_OK;
-    if (error)
-        fp_stream_lose(&conn->stream, error);
+    fp_conn_check_hangup(conn);
 }
 
 void fp_conn_send(fp_conn *conn, fp_traffic *traffic) {
@@ -172,4 +179,14 @@ bool fp_conn_end_turn(fp_conn *conn, fp_time now) {
     conn->handle.events = 0;
     conn->due = false;
     return false;
+}
+
+bool fp_conn_end_turn_away(fp_conn *conn, fp_time timer_due, fp_traffic *traffic) {
+    fp_stream *stream = &conn->stream;
+    send_once(conn, traffic);
+    if (fp_stream_end_turn(stream, fp_now()))
+        fp_socket_shutdown(conn->handle.watch.socket, false);
+    return fp_stream_wants_input(stream) && !fp_stream_is_held_back(stream) &&
+           !fp_stream_is_backed_up(stream) && !fp_stream_has_work(stream) &&
+           fp_stream_deadline(stream) >= timer_due;
 }

@@ -21,6 +21,11 @@ typedef struct {
     bool retrying;   /* a send found the kernel out of buffers, so only the timer brings the next */
     bool due;        /* the stream's deadline had come when this turn began */
     bool hung_up;    /* the poller would report that for ever, so it is not asked */
+    uint8_t stop_stage; /* its owner's */
+
+    /* For a team. While it is away, the loop's thread leaves the stream and `retrying` alone. */
+    fp_atomic away; /* one more than the index of the thread that has its turn, or 0 */
+    fp_link waiting;
 } fp_conn;
 
 /* Any thread. `run` is called when it needs a turn; post the handle for the first. */
@@ -31,8 +36,13 @@ fp_conn *fp_conn_create(fp_loop *loop, fp_socket socket, const fp_peer *peer,
 /* The steps before and after fp_stream_run: one read of up to `size` bytes, and one send. */
 void fp_conn_receive(fp_conn *conn, size_t size, fp_traffic *traffic);
 void fp_conn_send(fp_conn *conn, fp_traffic *traffic);
+/* In place of receiving. */
+void fp_conn_check_hangup(fp_conn *conn);
 /* Ends the stream's turn, and arranges the next. Returns true if the stream has ended: it has then
  * left the loop, and its socket is the caller's to close. */
 bool fp_conn_end_turn(fp_conn *conn, fp_time now);
+/* For a thread that has the turn and not the loop: sends, and ends the turn. Returns false if the
+ * loop has more to do than to go on reading and to bring a turn at `timer_due`. */
+bool fp_conn_end_turn_away(fp_conn *conn, fp_time timer_due, fp_traffic *traffic);
 
 #endif

@@ -1,10 +1,12 @@
 /* A server's life: creation, its threads, stopping, and fork. */
 #include "net/acceptor.h"
+#include "net/handover.h"
 
 struct fp_engine {
     fp_shared shared;
     fp_acceptor acceptor;
     fp_worker *workers;
+    fp_team team;       /* with `config.threads` */
     size_t threads;     /* that have yet to call fp_engine_leave; under the registry lock */
     fp_atomic arrivals; /* calls of fp_engine_work and fp_engine_accept */
     fp_atomic disowned;
@@ -14,17 +16,25 @@ const char *fp_poller_name(size_t index) {
     return fp_backend_at(index) ? fp_backend_at(index)->name : NULL;
 }
 
+/* Without the acceptor's. */
+static size_t thread_count(const fp_config *config) {
+    return config->threads ? config->threads + 1 : config->workers;
+}
+
 /* The registry lock is held, or no other thread knows the engine. Safe to repeat. */
 static void release_resources(fp_engine *engine) {
     if (engine->shared.acceptor)
         fp_acceptor_close(&engine->acceptor);
     for (size_t i = 0; i < engine->shared.config.workers; i++)
         fp_worker_close(&engine->workers[i]);
+    fp_team_close(&engine->team);
 }
 
 int fp_engine_create(const fp_config *config, fp_socket listener, fp_engine **result) {
     const fp_backend *backend = fp_backend_at(config->poller);
-    fp_engine *engine = fp_allocate_zeroed(sizeof *engine + config->workers * sizeof(fp_worker));
+    size_t team_size = config->threads ? thread_count(config) : 0;
+    fp_engine *engine = fp_allocate_zeroed(sizeof *engine + config->workers * sizeof(fp_worker) +
+                                           team_size * sizeof(fp_team_thread));
     int error = FP_OK;
     if (!engine)
         return FP_NO_MEMORY;
@@ -37,6 +47,9 @@ int fp_engine_create(const fp_config *config, fp_socket listener, fp_engine **re
     engine->workers = (fp_worker *)(engine + 1);
     for (size_t i = 0; i < config->workers && !error; i++)
         error = fp_worker_open(&engine->workers[i], shared, backend);
+    if (!error && team_size)
+        error = fp_team_open(&engine->team, engine->workers,
+                             (fp_team_thread *)(engine->workers + config->workers), team_size);
     if (!error && listener != FP_NO_SOCKET)
         error = fp_acceptor_open(&engine->acceptor, shared, engine->workers, backend, listener);
     if (error)
@@ -57,14 +70,14 @@ bool fp_engine_start(fp_engine *engine) {
     fp_lock(&engine->shared.registry);
     bool starting = !fp_load(&engine->shared.stopping);
     if (starting)
-        engine->threads = engine->shared.config.workers + (engine->shared.acceptor != NULL);
+        engine->threads = thread_count(&engine->shared.config) + (engine->shared.acceptor != NULL);
     fp_unlock(&engine->shared.registry);
     return starting;
 }
 
 void fp_engine_await_threads(fp_engine *engine) {
     fp_time deadline = fp_now() + 5 * FP_SECOND; /* in case one died on its way */
-    while ((size_t)fp_load(&engine->arrivals) <= engine->shared.config.workers &&
+    while ((size_t)fp_load(&engine->arrivals) <= thread_count(&engine->shared.config) &&
            fp_now() < deadline)
         fp_sleep(100 * FP_MICROSECOND);
 }
@@ -85,8 +98,19 @@ int fp_engine_adopt(fp_engine *engine, fp_socket socket) {
 
 int fp_engine_work(fp_engine *engine, size_t worker, void *thread, fp_time until) {
     fp_add(&engine->arrivals, 1);
-    return fp_load(&engine->disowned) ? FP_OK
-                                      : fp_worker_run(&engine->workers[worker], thread, until);
+    if (fp_load(&engine->disowned))
+        return FP_OK;
+    return engine->team.size ? fp_team_run(&engine->team.threads[worker], thread)
+                             : fp_worker_run(&engine->workers[worker], thread, until);
+}
+
+void fp_engine_step_aside(fp_engine *engine, size_t thread) {
+    fp_step_aside(&engine->team.threads[thread]);
+}
+
+fp_stream *fp_engine_running_stream(fp_engine *engine, size_t thread) {
+    fp_conn *conn = engine->team.threads[thread].conn;
+    return conn ? &conn->stream : NULL;
 }
 
 bool fp_engine_accept(fp_engine *engine, fp_trouble *trouble) {
@@ -121,6 +145,7 @@ bool fp_engine_is_stopping(fp_engine *engine) { return fp_load(&engine->shared.s
 
 void fp_engine_stats(fp_engine *engine, fp_stats *stats) {
     *stats = (fp_stats){0};
+    fp_team_add_stats(&engine->team, stats);
     for (size_t i = 0; i < engine->shared.config.workers; i++)
         fp_worker_add_stats(&engine->workers[i], stats);
 }

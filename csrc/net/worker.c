@@ -7,11 +7,12 @@ static fp_conn *member_at(fp_link *link) { return FP_CONTAINER(link, fp_conn, me
 
 static void give_turn(fp_handle *handle) {
     fp_conn *conn = FP_CONTAINER(handle, fp_conn, handle);
-    fp_batch_add(&FP_CONTAINER(conn->loop, fp_worker, loop)->batch, conn);
+    fp_worker *worker = FP_CONTAINER(conn->loop, fp_worker, loop);
+    fp_worker_pass_on_stop(worker, conn);
+    fp_batch_add(&worker->batch, conn);
 }
 
-static void close_socket(fp_batch *batch, fp_conn *conn) {
-    fp_worker *worker = FP_CONTAINER(batch, fp_worker, batch);
+void fp_worker_close_socket(fp_worker *worker, fp_conn *conn) {
     fp_count(&worker->errors, fp_stream_error(&conn->stream) != 0);
     fp_count(&worker->ended, 1);
     fp_lock(&worker->shared->registry);
@@ -20,8 +21,7 @@ static void close_socket(fp_batch *batch, fp_conn *conn) {
     fp_unlock(&worker->shared->registry);
 }
 
-static void release_slot(fp_batch *batch) {
-    fp_worker *worker = FP_CONTAINER(batch, fp_worker, batch);
+void fp_worker_release(fp_worker *worker) {
     fp_shared *shared = worker->shared;
     fp_add(&worker->load, -1);
     size_t load = (size_t)fp_add(&shared->load, -1);
@@ -30,50 +30,65 @@ static void release_slot(fp_batch *batch) {
         fp_loop_post(shared->acceptor_loop, shared->acceptor);
 }
 
+static void close_socket(fp_batch *batch, fp_conn *conn) {
+    fp_worker_close_socket(FP_CONTAINER(batch, fp_worker, batch), conn);
+}
+
+static void release_slot(fp_batch *batch) {
+    fp_worker_release(FP_CONTAINER(batch, fp_worker, batch));
+}
+
+/* Each connection learns of it at the start of its next turn. */
+static void enter_stage(fp_worker *worker, uint8_t stage) {
+    worker->stop_stage = stage;
+    fp_lock(&worker->shared->registry);
+    EACH_MEMBER(link, worker) { fp_loop_schedule(&worker->loop, &member_at(link)->handle); }
+    fp_unlock(&worker->shared->registry);
+}
+
 static void on_stop_request(fp_handle *handle) {
     fp_worker *worker = FP_CONTAINER(handle, fp_worker, stop_request);
-    if (worker->stopping) {
+    if (worker->stop_stage) {
         fp_time deadline = fp_load64(&worker->shared->deadline);
         fp_timers_set(&worker->loop.timers, &worker->stop_timer, deadline);
         return;
     }
-    worker->stopping = true;
-    fp_lock(&worker->shared->registry);
-    EACH_MEMBER(link, worker) {
-        fp_conn *conn = member_at(link);
-        fp_stream_stop(&conn->stream, fp_socket_unread(conn->handle.watch.socket));
-        fp_loop_schedule(&worker->loop, &conn->handle);
-    }
-    fp_unlock(&worker->shared->registry);
+    enter_stage(worker, FP_STOPPING);
     /* The timer is set behind those turns, so each has one even if the deadline has passed. */
     fp_loop_schedule(&worker->loop, handle);
 }
 
 static void on_stop_timer(fp_timer *timer) {
-    fp_worker *worker = FP_CONTAINER(timer, fp_worker, stop_timer);
-    fp_lock(&worker->shared->registry);
-    EACH_MEMBER(link, worker) {
-        fp_stream_stop_now(&member_at(link)->stream);
-        fp_loop_schedule(&worker->loop, &member_at(link)->handle);
-    }
-    fp_unlock(&worker->shared->registry);
+    enter_stage(FP_CONTAINER(timer, fp_worker, stop_timer), FP_OUT_OF_TIME);
 }
 
 int fp_worker_open(fp_worker *worker, fp_shared *shared, const fp_backend *backend) {
     const fp_config *config = &shared->config;
     worker->shared = shared;
+    worker->on_ready = give_turn;
     worker->batch.close_socket = close_socket;
     worker->batch.released = release_slot;
     fp_link_init(&worker->members);
     fp_handle_init(&worker->stop_request, FP_NO_SOCKET, on_stop_request);
     fp_timer_init(&worker->stop_timer, on_stop_timer);
-    int error = fp_batch_open(&worker->batch, &worker->loop, &config->host, config->buffer_size);
+    int error = config->threads ? FP_OK
+                                : fp_batch_open(&worker->batch, &worker->loop, &config->host,
+                                                config->buffer_size);
     return error ? error : fp_loop_open(&worker->loop, backend, config->spin);
 }
 
 void fp_worker_close(fp_worker *worker) {
     fp_loop_close(&worker->loop);
     fp_workspace_close(&worker->batch.space);
+}
+
+bool fp_worker_is_finished(fp_worker *worker) {
+    return !fp_load(&worker->load) && (worker->stop_stage || !worker->shared->acceptor);
+}
+
+int fp_worker_trouble(fp_worker *worker) {
+    int error = fp_poller_trouble(worker->loop.poller);
+    return error && fp_may_report(worker->shared, FP_CANNOT_POLL, worker->loop.now) ? error : FP_OK;
 }
 
 int fp_worker_run(fp_worker *worker, void *thread, fp_time until) {
@@ -84,14 +99,14 @@ int fp_worker_run(fp_worker *worker, void *thread, fp_time until) {
         fp_batch_run(&worker->batch);
         if (fp_load(&worker->loop.disowned))
             return FP_OK;
-        if (!fp_load(&worker->load) && (worker->stopping || !worker->shared->acceptor)) {
+        if (fp_worker_is_finished(worker)) {
             if (space->pin_count)
                 fp_workspace_enter(space);
             fp_workspace_leave(space);
             return FP_OK;
         }
-        int error = fp_poller_trouble(worker->loop.poller);
-        if (error && fp_may_report(worker->shared, FP_CANNOT_POLL, worker->loop.now))
+        int error = fp_worker_trouble(worker);
+        if (error)
             return error;
     } while (worker->loop.now < until);
     return FP_AGAIN;
@@ -99,8 +114,8 @@ int fp_worker_run(fp_worker *worker, void *thread, fp_time until) {
 
 int fp_worker_admit(fp_worker *worker, fp_socket socket, const fp_peer *peer) {
     const fp_config *config = &worker->shared->config;
-    fp_conn *conn =
-        fp_conn_create(&worker->loop, socket, peer, give_turn, &config->protocol, &config->limits);
+    fp_conn *conn = fp_conn_create(&worker->loop, socket, peer, worker->on_ready, &config->protocol,
+                                   &config->limits);
     if (!conn) {
         fp_socket_close(socket, true);
         return FP_NO_MEMORY;
@@ -140,17 +155,21 @@ bool fp_worker_is_blocked(fp_worker *worker, int looks) {
     return worker->times_seen >= looks;
 }
 
-void fp_worker_add_stats(fp_worker *worker, fp_stats *stats) {
-    fp_traffic *traffic = &worker->batch.traffic;
+void fp_worker_add_traffic(fp_worker *worker, fp_traffic *traffic, fp_workspace *space,
+                           fp_stats *stats) {
     /* A client can have its reply before the send returns. Wait for that one to be counted. */
     int64_t sends = fp_load64(&traffic->sends);
     while (sends % 2 && fp_load64(&traffic->sends) == sends && !fp_load(&worker->loop.disowned))
         fp_yield();
+    stats->messages += fp_load64(&space->messages);
+    stats->bytes_received += fp_load64(&traffic->bytes_received);
+    stats->bytes_sent += fp_load64(&traffic->bytes_sent);
+}
+
+void fp_worker_add_stats(fp_worker *worker, fp_stats *stats) {
+    fp_worker_add_traffic(worker, &worker->batch.traffic, &worker->batch.space, stats);
     int64_t ended = fp_load64(&worker->ended), accepted = fp_load64(&worker->accepted);
     stats->connections += accepted - ended;
     stats->accepted += accepted;
     stats->errors += fp_load64(&worker->errors);
-    stats->messages += fp_load64(&worker->batch.space.messages);
-    stats->bytes_received += fp_load64(&traffic->bytes_received);
-    stats->bytes_sent += fp_load64(&traffic->bytes_sent);
 }

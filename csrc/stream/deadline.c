@@ -42,9 +42,10 @@ static bool peer_is_behind(const fp_stream *stream) {
     return stream->out.queue.size || (is_lingering(stream) && has_undelivered(stream));
 }
 
-/* A pending reply suspends the idle and close timeouts, since the peer is waiting for us. */
+/* A pending reply, or a callback that blocks or has no thread yet, suspends the idle and close
+ * timeouts, since the peer is waiting for us. */
 static bool is_suspended(const fp_stream *stream) {
-    return stream->out.in_flight && !stream->out.series;
+    return stream->is_held_up || (stream->out.in_flight && !stream->out.series);
 }
 
 static fp_time linger_end(const fp_stream *stream) {

@@ -91,6 +91,7 @@ void fp_stream_set_data(fp_stream *stream, void *data);
 const fp_protocol *fp_stream_protocol(const fp_stream *stream);
 /* The first thing that went wrong, or 0. */
 int fp_stream_error(const fp_stream *stream);
+bool fp_stream_is_shaking_hands(const fp_stream *stream);
 /* What the native handler returned, if that error is FP_NATIVE_FAILED. */
 ptrdiff_t fp_stream_native_code(const fp_stream *stream);
 /* The bytes that were left, if that error is FP_INCOMPLETE. */
@@ -131,6 +132,13 @@ bool fp_stream_wants_item(fp_stream *stream);
  * the host meanwhile. */
 void fp_stream_push(fp_stream *stream);
 
+/* Call these around the user's code. In between, another thread may be tending the stream, so only
+ * the calls for any thread are allowed. The second may leave the host while it waits for that
+ * thread. Both do nothing where callbacks must not block, and in `closed`. */
+void fp_stream_step_out(fp_stream *stream);
+/* Returns whether it had stepped out. */
+bool fp_stream_step_in(fp_stream *stream);
+
 /* For any thread that holds a reference. */
 
 void fp_stream_retain(fp_stream *stream);
@@ -147,6 +155,9 @@ void fp_stream_notify(fp_stream *stream);
 size_t fp_stream_buffered(fp_stream *stream);
 /* Blocks until every byte has gone. FP_AGAIN at the deadline, FP_CLOSED if they never will. */
 int fp_stream_drain(fp_stream *stream, fp_time deadline);
+/* Blocks until it is aborted or has ended, and returns false if the deadline comes first.
+ * With a deadline of 0 it only looks. */
+bool fp_stream_await_loss(fp_stream *stream, fp_time deadline);
 
 /* Built-in handlers. */
 ptrdiff_t fp_echo(fp_call *call, const char *data, size_t size);

@@ -7,7 +7,9 @@ bool fp_stream_wants_input(const fp_stream *stream) {
     int state = stream->in.state;
     if (state == FP_IN_WAITING)
         return fp_takes_messages(stream);
-    return state == FP_IN_HANDSHAKE || (state == FP_IN_DISCARDING && !fp_stream_has_ended(stream));
+    if (state == FP_IN_HANDSHAKE)
+        return !stream->is_held_up;
+    return state == FP_IN_DISCARDING && !fp_stream_has_ended(stream);
 }
 
 fp_block *fp_stream_block_of(const fp_stream *stream, const char *message) {

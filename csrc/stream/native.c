@@ -1,8 +1,7 @@
 /* Native handlers: the fp_call that they are given, and the two built-in ones. */
 #include "stream/parts.h"
 
-static int call_reply(fp_call *call, const char *data, size_t size) {
-    fp_stream *stream = FP_CONTAINER(call, fp_stream, call);
+static int reply(fp_stream *stream, const char *data, size_t size) {
     if (stream->out.state >= FP_OUT_FLUSHING || stream->error)
         return -1;
     int error = fp_stream_reply(stream, data, size);
@@ -11,8 +10,21 @@ static int call_reply(fp_call *call, const char *data, size_t size) {
     return error ? -1 : 0;
 }
 
+static int call_reply(fp_call *call, const char *data, size_t size) {
+    fp_stream *stream = FP_CONTAINER(call, fp_stream, call);
+    bool was_out = fp_step_in(stream);
+    int result = reply(stream, data, size);
+    if (was_out)
+        fp_step_out(stream, stream->turn->space);
+    return result;
+}
+
 static void call_close(fp_call *call) {
-    fp_stream_finish(FP_CONTAINER(call, fp_stream, call), FP_OK);
+    fp_stream *stream = FP_CONTAINER(call, fp_stream, call);
+    bool was_out = fp_step_in(stream);
+    fp_stream_finish(stream, FP_OK);
+    if (was_out)
+        fp_step_out(stream, stream->turn->space);
 }
 
 void fp_init_native(fp_stream *stream) {
@@ -21,11 +33,16 @@ void fp_init_native(fp_stream *stream) {
 }
 
 ptrdiff_t fp_call_native(fp_stream *stream, fp_workspace *space, const char *data, size_t size) {
+    fp_handler handler = stream->protocol->native;
     /* TLS or `open` may have entered the host. Only echo is too brief to be worth leaving for. */
-    if (stream->protocol->native != fp_echo)
+    if (handler != fp_echo)
         fp_workspace_leave(space);
     fp_workspace_mark_call(space);
-    return stream->protocol->native(&stream->call, data, size);
+    if (handler != fp_echo && data)
+        fp_step_out(stream, space);
+    ptrdiff_t result = handler(&stream->call, data, size);
+    fp_step_in(stream);
+    return result;
 }
 
 ptrdiff_t fp_echo(fp_call *call, const char *data, size_t size) {

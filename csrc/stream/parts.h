@@ -53,4 +53,9 @@ void fp_open_input(fp_stream *stream);
 unsigned fp_decrypt_input(fp_stream *stream);
 void fp_handle_input(fp_stream *stream, unsigned filter_flags);
 
+/* stream.c */
+bool fp_needs_callback(const fp_stream *stream);
+/* The end of fp_stream_run: closes the output if that is due, and makes it ready to offer. */
+void fp_end_replies(fp_stream *stream, bool flush);
+
 #endif

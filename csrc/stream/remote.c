@@ -118,24 +118,38 @@ static int drain_status(fp_mailbox *box) {
     return box->posted.size || box->backlog ? FP_AGAIN : FP_OK;
 }
 
+/* Lets go of the lock until the output has gone or the stream has ended, or else returns false. */
+static bool unlock_and_wait(fp_mailbox *box, fp_time deadline) {
+    drainer self;
+    fp_parker_init(&self.parker);
+    fp_list_append(&box->drainers, &self.link);
+    fp_unlock(&box->lock);
+    fp_park(&self.parker, deadline);
+    fp_lock(&box->lock);
+    bool woken = !fp_linked(&self.link);
+    fp_unlink(&self.link);
+    fp_parker_destroy(&self.parker);
+    return woken;
+}
+
 int fp_stream_drain(fp_stream *stream, fp_time deadline) {
     fp_mailbox *box = &stream->mailbox;
     fp_lock(&box->lock);
     int status = drain_status(box);
-    if (status == FP_AGAIN) {
-        drainer self;
-        fp_parker_init(&self.parker);
-        fp_list_append(&box->drainers, &self.link);
-        fp_unlock(&box->lock);
-        fp_park(&self.parker, deadline);
-        fp_lock(&box->lock);
-        if (!fp_linked(&self.link))
-            status = box->gone && (box->backlog || box->posted.size) ? FP_CLOSED : FP_OK;
-        fp_unlink(&self.link);
-        fp_parker_destroy(&self.parker);
-    }
+    if (status == FP_AGAIN && unlock_and_wait(box, deadline))
+        status = box->gone && (box->backlog || box->posted.size) ? FP_CLOSED : FP_OK;
     fp_unlock(&box->lock);
     return status;
+}
+
+bool fp_stream_await_loss(fp_stream *stream, fp_time deadline) {
+    fp_mailbox *box = &stream->mailbox;
+    fp_lock(&box->lock);
+    while (!box->gone && !box->abort_reason && deadline && unlock_and_wait(box, deadline))
+        continue;
+    bool lost = box->gone || box->abort_reason;
+    fp_unlock(&box->lock);
+    return lost;
 }
 
 /* Under the lock, which keeps each drainer's stack alive. */

@@ -47,7 +47,7 @@ static inline bool fp_has_room_for_item(const fp_stream *stream) {
 /* Whether a whole message would be handled now. */
 static inline bool fp_takes_messages(const fp_stream *stream) {
     return stream->in.state >= FP_IN_WAITING && stream->in.state <= FP_IN_LAST &&
-           (!stream->in.paused || stream->in.stop) && !stream->out.series &&
+           (!stream->in.paused || stream->in.stop) && !stream->out.series && !stream->is_held_up &&
            stream->out.in_flight < stream->limits->max_in_flight && fp_has_room(stream);
 }
 
@@ -64,6 +64,23 @@ static inline const fp_protocol *fp_enter_host(fp_stream *stream) {
     fp_workspace_enter(stream->turn->space);
     fp_workspace_mark_call(stream->turn->space);
     return stream->protocol;
+}
+
+static inline void fp_step_out(fp_stream *stream, fp_workspace *space) {
+    if (space->step_out) {
+        stream->caller = space;
+        space->step_out(space);
+    }
+}
+
+/* It reads nothing that tending writes. */
+static inline bool fp_step_in(fp_stream *stream) {
+    fp_workspace *space = stream->caller;
+    if (space) {
+        space->step_in(space);
+        stream->caller = NULL;
+    }
+    return space != NULL;
 }
 
 #endif

@@ -50,9 +50,24 @@ static bool replies_are_done(const fp_stream *stream) {
     return stream->out.state == FP_OUT_FINISHING && !stream->out.in_flight && !stream->out.series;
 }
 
+void fp_end_replies(fp_stream *stream, bool flush) {
+    bool last = false;
+    if (replies_are_done(stream) && !stream->is_held_up) {
+        fp_obey_requests(stream, true);
+        last = !fp_stream_has_ended(stream);
+    }
+    if (last)
+        fp_move_output(stream, FP_OUT_FLUSHING);
+    fp_prepare_output(stream, flush, last);
+}
+
+bool fp_needs_callback(const fp_stream *stream) {
+    return wants_resume(stream) || (!fp_awaits_input(stream) && fp_takes_messages(stream));
+}
+
 void fp_stream_run(fp_stream *stream) {
     const fp_filter *filter = stream->protocol->filter;
-    bool flush = stream->turn->fed_size > 0, last = false;
+    bool flush = stream->turn->fed_size > 0;
     unsigned filter_flags = 0;
 
     if (stream->in.state == FP_IN_NEW) {
@@ -69,13 +84,7 @@ void fp_stream_run(fp_stream *stream) {
         fp_sync(stream);
     }
     fp_handle_input(stream, filter_flags);
-    if (replies_are_done(stream)) {
-        fp_obey_requests(stream, true);
-        last = !fp_stream_has_ended(stream);
-    }
-    if (last)
-        fp_move_output(stream, FP_OUT_FLUSHING);
-    fp_prepare_output(stream, flush, last);
+    fp_end_replies(stream, flush);
 }
 
 bool fp_stream_end_turn(fp_stream *stream, fp_time now) {
@@ -98,8 +107,7 @@ bool fp_stream_end_turn(fp_stream *stream, fp_time now) {
 }
 
 bool fp_stream_has_work(const fp_stream *stream) {
-    return wants_resume(stream) || replies_are_done(stream) ||
-           (!fp_awaits_input(stream) && fp_takes_messages(stream));
+    return !stream->is_held_up && (fp_needs_callback(stream) || replies_are_done(stream));
 }
 
 void fp_stream_detach(fp_stream *stream) {
@@ -110,14 +118,22 @@ void fp_stream_detach(fp_stream *stream) {
     fp_buffer_free(&stream->out.queue);
 }
 
-void fp_stream_report_end(fp_stream *stream, fp_workspace *space) {
-    const fp_protocol *protocol = stream->protocol;
+static bool is_told_of_end(const fp_stream *stream) {
     int error = stream->error;
     bool handler_failed =
         error == FP_NATIVE_FAILED || error == FP_HOLDS_DELIMITER || error == FP_EXCEEDS_PREFIX;
+    return stream->data || stream->protocol->callbacks.report_close || handler_failed;
+}
+
+bool fp_stream_has_last_calls(const fp_stream *stream) {
+    return is_told_of_end(stream) || (stream->protocol->native && stream->in.opened);
+}
+
+void fp_stream_report_end(fp_stream *stream, fp_workspace *space) {
+    const fp_protocol *protocol = stream->protocol;
     if (protocol->native && stream->in.opened)
         fp_call_native(stream, space, NULL, 0);
-    if (stream->data || protocol->callbacks.report_close || handler_failed) {
+    if (is_told_of_end(stream)) {
         fp_workspace_enter(space);
         fp_workspace_mark_call(space);
         protocol->callbacks.closed(stream);

@@ -96,7 +96,9 @@ struct fp_stream {
     const fp_transport *transport;
     void *data;           /* the host's */
     fp_stream_turn *turn; /* NULL between turns */
+    fp_workspace *caller; /* of the callback that has stepped out, or NULL */
     int error;
+    bool is_held_up; /* it waits for that callback, or for a thread to run one */
 
     struct {
         uint8_t state, stop;
@@ -145,6 +147,7 @@ static inline void fp_stream_begin_turn(fp_stream *stream, fp_stream_turn *turn,
                                         fp_workspace *space) {
     *turn = (fp_stream_turn){.space = space};
     stream->turn = turn;
+    stream->is_held_up = false;
     space->turns++;
 }
 
@@ -161,6 +164,17 @@ size_t fp_stream_offer(fp_stream *stream, const char **data);
 void fp_stream_sent(fp_stream *stream, size_t size);
 /* Returns true, once, when the last byte has gone: the transport then half-closes. */
 bool fp_stream_end_turn(fp_stream *stream, fp_time now);
+
+/* Tending (tend.c) is a turn without callbacks, in place of fp_stream_begin_turn and fp_stream_run.
+ * It is for when no thread is free to run them, and for while one has stepped out and blocks. In
+ * that case it lies within the callback's turn, which the first call returns and the last takes
+ * back. Each of the two turns must be alone in its workspace. */
+fp_stream_turn *fp_stream_begin_tending(fp_stream *stream, fp_stream_turn *turn,
+                                        fp_workspace *space);
+/* `has_input` says that bytes wait in the transport. Returns whether it now needs a thread. */
+bool fp_stream_tend(fp_stream *stream, bool has_input);
+/* After fp_stream_end_turn. */
+void fp_stream_end_tending(fp_stream *stream, fp_stream_turn *interrupted);
 
 /* When it next needs a turn, and fp_stream_expire after that. May be FP_NEVER. */
 fp_time fp_stream_deadline(const fp_stream *stream);
@@ -181,6 +195,8 @@ void fp_stream_stop_now(fp_stream *stream);
  * the last calls of the handler and the host, and drops the transport's reference. */
 void fp_stream_detach(fp_stream *stream);
 void fp_stream_report_end(fp_stream *stream, fp_workspace *space);
+/* Whether there are any such calls to make. */
+bool fp_stream_has_last_calls(const fp_stream *stream);
 /* For a forked child: it is closed, and its transport is left alone. */
 void fp_stream_disown(fp_stream *stream);
 

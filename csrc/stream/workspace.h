@@ -7,11 +7,16 @@
 
 #define FP_MAX_PINS 64
 
+typedef struct fp_workspace fp_workspace;
+
 /* Starts as zeros. */
-typedef struct {
+struct fp_workspace {
     fp_host host;
     void *thread;
     bool entered;
+    /* Around code of the user's that may block, or NULL: see fp_stream_step_out. */
+    void (*step_out)(fp_workspace *space);
+    void (*step_in)(fp_workspace *space);
 
     fp_block *block; /* what was received, for one stream after another */
     size_t block_size, block_used;
@@ -31,7 +36,7 @@ typedef struct {
 
     /* Any thread may read these. `calls` changes with each callback, and is odd during one. */
     fp_atomic64 messages, calls;
-} fp_workspace;
+};
 
 int fp_workspace_open(fp_workspace *space, size_t block_size);
 /* No pin may be left: see fp_workspace_unpin. Safe to repeat. */

@@ -69,7 +69,7 @@ cdef void on_open(fp_stream *stream) noexcept:
     if connection is None:
         return
     try:
-        result = connection.service.on_connect(connection)
+        result = call_out(connection, connection.service.on_connect, (connection,))
         if result is not None:
             check_ignored(connection.service, "on_connect", result)
     except BaseException as error:
@@ -82,11 +82,13 @@ cdef void on_message(fp_stream *stream, const char *data, size_t size) noexcept:
     if connection is None:
         return
     try:
-        reply = connection.service.handler(
-            connection,
+        message = (
             view_of(stream, data, size) if connection.service.zero_copy
-            else PyBytes_FromStringAndSize(data, size),
+            else PyBytes_FromStringAndSize(data, size)
         )
+        step_out(connection)
+        reply = connection.service.handler(connection, message)
+        step_in(connection)
         if type(reply) is bytes:
             reply_bytes(connection, <bytes>reply)
         else:
@@ -118,7 +120,12 @@ cdef unsigned on_decrypt(fp_stream *stream, const char *data, size_t size,
     try:
         if connection.tls is None:
             connection.tls = Tls(connection.service.ssl, True)
-        flags = connection.tls.decrypt(data, size, out)
+        if core.fp_stream_is_shaking_hands(stream):  # the context's callbacks may block
+            step_out(connection)
+        try:
+            flags = connection.tls.decrypt(data, size, out)
+        finally:
+            step_in(connection)
         if flags & core.FP_FILTER_FAILED:
             remember(connection, connection.tls.take_error())
     except BaseException as error:

@@ -10,6 +10,7 @@ cdef class Service:
     cdef object handler, on_connect, on_close, on_error, ssl
     cdef bint zero_copy
     cdef bint callbacks_block
+    cdef bint has_threads
     cdef dict warned  # the names of callbacks whose result was ignored
 
 
@@ -73,9 +74,12 @@ cdef class Connection:
         cdef int status
         if thread.serves_sockets:
             raise RuntimeError(
-                "drain() would block a socket worker; return an iterator, or drain in a pool task"
+                "drain() would block a socket worker; return an iterator, drain in a pool task, "
+                "or use Server(threads=...)"
             )
         thread.before_wait()
+        if thread.server is not None and self.buffered:
+            thread.server.step_aside()
         while True:
             until = thread.wake_by(deadline)
             with nogil:

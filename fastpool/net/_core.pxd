@@ -105,9 +105,9 @@ cdef extern from "net/binding.h":
         fp_host host
         fp_protocol protocol
         fp_limits limits
-        size_t workers, buffer_size, max_connections, max_read_buffer, poller
+        size_t workers, threads, buffer_size, max_connections, max_read_buffer, poller
         fp_time keepalive
-        bint spin
+        bint spin, parallel
 
     ctypedef struct fp_trouble:
         int kind, error
@@ -151,6 +151,9 @@ cdef extern from "net/binding.h" nogil:
     void fp_stream_begin_series(fp_stream *stream)
     bint fp_stream_wants_item(fp_stream *stream)
     void fp_stream_push(fp_stream *stream)
+    void fp_stream_step_out(fp_stream *stream)
+    bint fp_stream_step_in(fp_stream *stream)
+    bint fp_stream_is_shaking_hands(const fp_stream *stream)
 
     void fp_stream_retain(fp_stream *stream)
     void fp_stream_release(fp_stream *stream)
@@ -162,6 +165,7 @@ cdef extern from "net/binding.h" nogil:
     void fp_stream_notify(fp_stream *stream)
     size_t fp_stream_buffered(fp_stream *stream)
     int fp_stream_drain(fp_stream *stream, fp_time deadline)
+    bint fp_stream_await_loss(fp_stream *stream, fp_time deadline)
     const fp_peer *fp_stream_peer(const fp_stream *stream)
 
     ptrdiff_t fp_echo(fp_call *call, const char *data, size_t size) noexcept
@@ -174,6 +178,8 @@ cdef extern from "net/binding.h" nogil:
     void fp_engine_await_threads(fp_engine *engine)
     int fp_engine_adopt(fp_engine *engine, fp_socket socket)
     bint fp_engine_accept(fp_engine *engine, fp_trouble *trouble)
+    void fp_engine_step_aside(fp_engine *engine, size_t thread)
+    fp_stream *fp_engine_running_stream(fp_engine *engine, size_t thread)
     void fp_engine_leave(fp_engine *engine)
     void fp_engine_stop(fp_engine *engine, fp_time deadline)
     bint fp_engine_is_stopping(fp_engine *engine)

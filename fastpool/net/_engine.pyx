@@ -15,7 +15,7 @@ from libc.string cimport memset
 from fastpool cimport fp_handler
 from fastpool._native cimport Native, wrap_handler
 from fastpool._os cimport FP_NEVER, fp_bool, fp_now, fp_time
-from fastpool._wait cimport ThisThread, deadline_after, duration, this_thread
+from fastpool._wait cimport ServerThread, ThisThread, deadline_after, duration, this_thread
 from fastpool.net cimport _core as core
 from fastpool.net._convert cimport (
     address_of, check, exception_for, exception_of, load_framing, view_bytes,
@@ -69,7 +69,8 @@ def pollers():
 
 
 def on_socket_worker():
-    return this_thread().serves_sockets
+    cdef ThisThread thread = this_thread()
+    return thread.serves_sockets or thread.server is not None
 
 
 def has_cpu_quota(bytes root not None=b""):
@@ -84,6 +85,7 @@ cdef int load_protocol(core.fp_protocol *protocol, Service service, settings) ex
     service.ssl = settings.ssl
     service.zero_copy = settings.zero_copy
     service.callbacks_block = settings.callbacks_block
+    service.has_threads = settings.threads is not None
     service.warned = {}
     load_framing(&service.framing, settings.framing)
     protocol.framing = service.framing
@@ -129,6 +131,10 @@ cdef class Engine(Service):
         load_protocol(&config.protocol, self, settings)
         load_limits(&config.limits, settings)
         config.workers = settings.workers
+        config.threads = settings.threads or 0
+        config.parallel = (
+            config.protocol.native != NULL or not getattr(sys, "_is_gil_enabled", lambda: True)()
+        )
         config.buffer_size = settings.buffer_size
         config.max_connections = settings.max_connections or <size_t>-1
         config.max_read_buffer = settings.max_read_buffer or 0
@@ -136,7 +142,7 @@ cdef class Engine(Service):
             config.keepalive = max(duration(settings.keepalive), 1)
         config.spin = not has_cpu_quota() if settings.spin is None else settings.spin
         self.spins = config.spin
-        self.threads = [None] * settings.workers
+        self.threads = [None] * settings.thread_count
         config.poller = pollers().index(poller)
         self.settings = settings
         self.poller = poller
@@ -251,9 +257,31 @@ cdef class Engine(Service):
         core.fp_engine_disown(self.engine)
 
 
+@cython.final
+cdef class TeamThread(ServerThread):
+    cdef Engine owner
+    cdef size_t index
+
+    cdef void step_aside(self) noexcept:
+        core.fp_engine_step_aside(self.owner.engine, self.index)
+
+    cdef bint await_loss(self, fp_time deadline) except -1:
+        cdef fp_stream *stream = core.fp_engine_running_stream(self.owner.engine, self.index)
+        cdef bint lost
+        # In on_close there is nothing left to lose, and a forked child has a life of its own.
+        if stream == NULL or core.fp_engine_is_disowned(self.owner.engine):
+            return ServerThread.await_loss(self, deadline)
+        if not deadline:
+            return core.fp_stream_await_loss(stream, 0)
+        with nogil:
+            lost = core.fp_stream_await_loss(stream, deadline)
+        return lost
+
+
 cdef int serve(Engine self, size_t index, sock) except -1:
     cdef ThisThread thread = this_thread()
     cdef bint nested = thread.serves_sockets
+    cdef TeamThread member
     cdef fp_socket adopted
     cdef int status
     if sock is not None:
@@ -266,7 +294,12 @@ cdef int serve(Engine self, size_t index, sock) except -1:
             with nogil:
                 status = core.fp_engine_adopt(self.engine, adopted)
             check(status, NULL)
-        thread.serves_sockets = True
+        if self.has_threads:
+            member = TeamThread.__new__(TeamThread)
+            member.owner, member.index = self, index
+            thread.server = member
+        else:
+            thread.serves_sockets = True
         while True:
             status = fp_work_detached(self.engine, index, thread.wake_by(FP_NEVER))
             if not status:
@@ -282,6 +315,8 @@ cdef int serve(Engine self, size_t index, sock) except -1:
                 raise
     finally:
         thread.serves_sockets = nested
+        if self.has_threads:
+            thread.server = None
         with nogil:
             core.fp_engine_leave(self.engine)
     return 0

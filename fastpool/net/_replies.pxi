@@ -2,13 +2,41 @@
 
 import inspect
 import io
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 
 cdef enum:
     FILE_PIECE = 1 << 16
 
 
+# The user's code runs between these two, which let a server with `threads` carry on while it
+# blocks. Only the stream's calls for any thread may be made there.
+
+cdef inline void step_out(Connection connection) noexcept:
+    if connection.service.has_threads:
+        core.fp_stream_step_out(connection.stream)
+
+
+cdef inline bint step_in(Connection connection) noexcept:
+    return connection.service.has_threads and core.fp_stream_step_in(connection.stream)
+
+
+cdef object call_out(Connection connection, function, tuple arguments):
+    step_out(connection)
+    try:
+        return function(*arguments)
+    finally:
+        step_in(connection)
+
+
 cdef int report(Connection connection, error) except -1:
+    step_out(connection)
+    try:
+        return tell_on_error(connection, error)
+    finally:
+        step_in(connection)
+
+
+cdef int tell_on_error(Connection connection, error) except -1:
     on_error = connection.service.on_error
     if on_error is None:
         log_failure(f"a handler failed on {connection!r}", error)
@@ -45,7 +73,14 @@ cdef void remember(Connection connection, error) noexcept:
 
 
 cdef void fail(Connection connection, error) noexcept:
-    # The user's code is at fault.
+    # The user's code is at fault, unless it only stopped because its connection was lost.
+    step_in(connection)
+    if (
+        connection.service.has_threads and isinstance(error, CancelledError)
+        and core.fp_stream_await_loss(connection.stream, 0)
+    ):
+        core.fp_stream_break(connection.stream, core.FP_ABORTED)
+        return
     remember(connection, error)
     core.fp_stream_finish(connection.stream, core.FP_HOST_FAILED)
     report(connection, error)
@@ -133,7 +168,9 @@ cdef bint is_plain_file(Connection connection, reply) except -1:
 cdef int draw(Connection connection) except -1:
     try:
         while core.fp_stream_wants_item(connection.stream):
+            step_out(connection)
             item = next(connection.iterator, connection)
+            step_in(connection)
             if item is connection:
                 connection.iterator = None
                 core.fp_stream_end_series(connection.stream)
@@ -150,7 +187,7 @@ cdef int close_iterator(Connection connection) except -1:
     core.fp_stream_end_series(connection.stream)
     try:
         if hasattr(iterator, "close"):
-            iterator.close()
+            call_out(connection, iterator.close, ())
     except BaseException as error:
         report(connection, error)
     return 0

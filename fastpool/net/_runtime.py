@@ -26,7 +26,7 @@ class Runtime(Engine):
     def __init__(self, settings: Settings, poller: str, listener: Listener) -> None:
         # Daemon threads, so that a stuck handler cannot hold up the exit. The exit hook closes the
         # server in good order first.
-        self._pool = Pool(settings.workers + 1, "fastpool-server", daemon=True, adaptive=False)
+        self._pool = Pool(settings.thread_count + 1, "fastpool-server", daemon=True, adaptive=False)
         self._pool._fastpool.private = True
         self._starting = threading.RLock()
         self._deadline = math.inf
@@ -47,10 +47,10 @@ class Runtime(Engine):
         # No thread enters the engine until all of them exist.
         gate = threading.Event()
         try:
-            for index in range(self.settings.workers):
+            for index in range(self.settings.thread_count):
                 self._pool.spawn(self._enter, gate, functools.partial(self.run_worker, index))
             self._acceptor = self._pool.submit(self._enter, gate, self.run_acceptor)
-            if self._pool.stats().workers <= self.settings.workers:
+            if self._pool.stats().workers <= self.settings.thread_count:
                 raise RuntimeError("can't start new thread for each of the server's workers")
             self.begin()
         except BaseException:

@@ -44,8 +44,11 @@ class ServerStats(NamedTuple):
 class Server:
     """Calls ``handler(conn, message)`` for each message, and sends back what it returns.
 
-    The constructor binds; ``start``, ``with`` or ``serve_forever`` begins serving. A handler must
-    not block. It returns bytes, None, an iterator of replies, or a ``concurrent.futures.Future``.
+    The constructor binds; ``start``, ``with`` or ``serve_forever`` begins serving. A handler
+    returns bytes, None, an iterator of replies, or a ``concurrent.futures.Future``.
+
+    With ``threads``, that many handlers and callbacks may block at once. Without it they must not
+    block, and each connection stays on one of ``workers`` threads.
     """
 
     __module__ = "fastpool"
@@ -55,6 +58,7 @@ class Server:
         handler: Handler,
         address: Address | socket.socket,
         *,
+        threads: int | None = None,
         workers: int | None = None,
         framing: Framing | None = None,
         buffer_size: int = BUFFER_SIZE,
@@ -80,9 +84,17 @@ class Server:
         reuse_port: bool = False,
         poller: str | None = None,
     ) -> None:
+        if workers is None:
+            workers = _checks.usable_cpus() if threads is None else 1
+        elif threads is not None:
+            raise ValueError(
+                "give threads, for handlers that may block, or workers, for handlers that never "
+                "do, but not both"
+            )
         settings = Settings(
             handler=handler,
-            workers=_checks.usable_cpus() if workers is None else workers,
+            threads=threads,
+            workers=workers,
             framing=framing,
             buffer_size=buffer_size,
             zero_copy=zero_copy,

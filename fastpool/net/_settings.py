@@ -40,6 +40,7 @@ class Settings:
     zero_copy: bool
     idle_timeout: float | None
     workers: int = 1
+    threads: int | None = None
     on_connect: OnConnect | None = None
     on_close: OnClose | None = None
     on_error: OnError | None = None
@@ -75,6 +76,8 @@ class Settings:
                     "asyncio.run_coroutine_threadsafe(coroutine, loop) or pool.submit(...)"
                 )
         _checks.integer("workers", self.workers, 1, 4096)
+        if self.threads is not None:
+            _checks.integer("threads", self.threads, 1, 4096)
         _checks.integer("buffer_size", self.buffer_size, 1, 2**30)
         _checks.integer("max_in_flight", self.max_in_flight)
         _checks.integer("write_high_water", self.write_high_water, 0)
@@ -92,6 +95,11 @@ class Settings:
             raise TypeError(f"spin must be True, False or None, not {self.spin!r}")
         if self.ssl is not None:
             _tls.check_context(self.ssl, True)
+
+    @property
+    def thread_count(self) -> int:
+        """Without the acceptor's. One more than ``threads`` keeps the loop going when all block."""
+        return self.workers if self.threads is None else self.threads + 1
 
 
 def with_poller(name: str | None, create: Callable[[str], T]) -> T:

@@ -22,8 +22,8 @@ def worker_blocked(thread: int) -> None:
         place = f"{frame.f_code.co_name!r} at {frame.f_code.co_filename!r}, line {frame.f_lineno}"
     message = (
         "a handler or callback has blocked its worker for over a second, in %s, and that worker's "
-        "other connections are waiting. Return pool.submit(...) for work that blocks. "
-        "This is logged once."
+        "other connections are waiting. For work that blocks, give the server threads=..., or "
+        "return pool.submit(...). This is logged once."
     )
     # Not on the acceptor's thread, since logging may be the very thing that the worker is stuck in.
     with contextlib.suppress(RuntimeError):

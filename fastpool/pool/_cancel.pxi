@@ -24,6 +24,8 @@ def own_task():
 
 
 cdef bint should_stop(ThisThread thread) noexcept:
+    if thread.server is not None:
+        return thread.server.await_loss(0)
     cdef Task task = current_task(thread)
     return task is not None and (
         fp_load(&(<Worker>thread.worker).queue.cancelled) or task.is_unwanted()
@@ -35,13 +37,16 @@ cdef bint ended_on_request(error) noexcept:
 
 
 def check_cancelled():
-    """In a task that is no longer wanted, raises ``concurrent.futures.CancelledError``."""
+    """In a task that is no longer wanted, raises ``concurrent.futures.CancelledError``.
+
+    It does so too in a callback of ``Server(threads=...)`` whose connection is lost.
+    """
     if should_stop(this_thread()):
         raise CancelledError
 
 
 def sleep(seconds):
-    """Sleeps. In a task, it raises as ``check_cancelled`` does, as soon as that would."""
+    """Sleeps. It raises as ``check_cancelled`` does, as soon as that would."""
     if type(seconds) is not float or not seconds >= 0:
         seconds = _checks.seconds("seconds", seconds, zero=True)
     cdef fp_time deadline = deadline_after(seconds)
@@ -50,6 +55,10 @@ def sleep(seconds):
     cdef bint more = True
     if task is None or not seconds:
         time.sleep(min(seconds, 1e9))
+        return check_cancelled()
+    if thread.server is not None:
+        thread.server.step_aside()
+        thread.server.await_loss(deadline)
         return check_cancelled()
     cdef fp_queue *queue = (<Worker>thread.worker).queue.state
     while more:

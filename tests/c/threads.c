@@ -1,4 +1,4 @@
-/* Drives parking, the workers, and cross-thread send and close from many threads, for the
+/* Drives parking, the workers, a team, and cross-thread send and close from many threads, for the
  * sanitizers to watch. */
 #include "os/sockapi.h"
 
@@ -98,7 +98,7 @@ static struct {
     struct sockaddr_in address;
     fp_mutex lock;
     fp_stream *slots[SLOTS];
-    fp_atomic opened, closed, next_worker, seeds, echoes, injections, stop;
+    fp_atomic opened, closed, next_worker, seeds, echoes, injections, calls, stop;
 } server;
 
 static void on_resume(fp_stream *conn) { CHECK(fp_stream_data(conn)); }
@@ -209,6 +209,19 @@ static void *upload(void *unused) {
     return unused;
 }
 
+/* Handlers block now and then, or mostly, before and after they reply. */
+static ptrdiff_t blocking_echo(fp_call *call, const char *data, size_t size) {
+    int number = fp_add(&server.calls, 1);
+    bool blocks = number / 400 % 2 ? number % 3 : number % 40 == 0;
+    if (blocks && number % 2)
+        fp_sleep(700 * FP_MICROSECOND);
+    if (data)
+        call->reply(call, data, size);
+    if (blocks && !(number % 2))
+        fp_sleep(700 * FP_MICROSECOND);
+    return (ptrdiff_t)size;
+}
+
 static fp_config configure(size_t poller) {
     return (fp_config){.protocol = {.framing = {.kind = FP_FIXED, .width = RECORD},
                                     .callbacks = {on_open, NULL, on_resume, on_closed, true},
@@ -265,6 +278,17 @@ static void test_workers(size_t poller) {
     CHECK(fp_load(&server.echoes) > ROUNDS && fp_load(&server.injections) > 0);
 }
 
+/* There are more clients than threads, so connections also wait for one. */
+static void test_team(size_t poller) {
+    fp_config config = configure(poller);
+    config.protocol.native = blocking_echo;
+    config.workers = 1;
+    config.threads = WORKERS - 1;
+    config.limits.reply_timeout = poller ? FP_NEVER : 30 * FP_SECOND;
+    serve(config, visit, MEDDLERS);
+    CHECK(fp_load(&server.echoes) > ROUNDS && fp_load(&server.injections) > 0);
+}
+
 static void test_quota(size_t poller) {
     fp_config config = configure(poller);
     config.protocol.framing.width = UPLOAD;
@@ -280,8 +304,9 @@ int main(void) {
     test_parking();
     for (; fp_poller_name(count); count++) {
         test_workers(count);
+        test_team(count);
         test_quota(count);
     }
-    printf("%zu passed, 0 failed\n", 2 * count + 1);
+    printf("%zu passed, 0 failed\n", 3 * count + 1);
     return 0;
 }

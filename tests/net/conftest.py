@@ -9,11 +9,23 @@ from support import LOCAL, PATIENCE
 import fastpool
 from fastpool.net._engine import pollers
 
+THREADS = "threads"
+POLLERS = pollers()[: 1 if os.environ.get("FASTPOOL_BEST_POLLER_ONLY") else None]
 
-@pytest.fixture(params=pollers()[: 1 if os.environ.get("FASTPOOL_BEST_POLLER_ONLY") else None])
+
+def pytest_generate_tests(metafunc):
+    if "poller" in metafunc.fixturenames:
+        both_kinds = "server_kind" in metafunc.fixturenames and not any(
+            metafunc.definition.iter_markers("one_kind")
+        )
+        metafunc.parametrize("poller", POLLERS + [THREADS] * both_kinds, indirect=True)
+
+
+@pytest.fixture
 def poller(request, monkeypatch):
-    monkeypatch.setenv("FASTPOOL_POLLER", request.param)
-    return request.param
+    name = POLLERS[0] if request.param == THREADS else request.param
+    monkeypatch.setenv("FASTPOOL_POLLER", name)
+    return name
 
 
 class Events(queue.SimpleQueue):
@@ -42,12 +54,20 @@ def errors():
 
 
 @pytest.fixture
-def serve(poller):
-    """Starts servers, on each poller in turn."""
+def server_kind(request, poller):
+    """The argument that chooses the kind of server."""
+    return {"threads": 4} if request.node.callspec.params["poller"] == THREADS else {"workers": 2}
+
+
+@pytest.fixture
+def serve(poller, server_kind):
+    """Starts servers, on each poller in turn, and then with ``threads``."""
     servers = []
 
     def start(handler=fastpool.handlers.echo, address=LOCAL, **options):
-        servers.append(fastpool.Server(handler, address, **{"workers": 2, **options}).start())
+        if not options.keys() & {"threads", "workers"}:
+            options |= server_kind
+        servers.append(fastpool.Server(handler, address, **options).start())
         assert servers[-1].poller == poller
         return servers[-1]
 

@@ -119,6 +119,7 @@ def test_past_max_write_buffer_the_connection_is_aborted(serve, opened, ended):
         assert (conn.closed, conn.buffered) == (True, 0)
 
 
+@pytest.mark.one_kind
 def test_drain(serve, opened, errors):
     with connect(
         serve(lambda conn, _: conn.drain(), on_connect=opened, on_error=errors).address

@@ -262,6 +262,7 @@ def test_work_on_a_pool_and_on_an_event_loop(serve, make_pool):
     assert replies == b"Aa\nBB\n" * 300
 
 
+@pytest.mark.one_kind
 def test_a_full_pool_never_blocks_a_socket_worker(serve, make_pool, errors):
     pool = make_pool(1, max_pending=1)
     with (

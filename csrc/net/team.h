@@ -1,0 +1,81 @@
+/* Threads that share one worker's loop, so that callbacks may block.
+ *
+ * One thread, the leader, runs the loop and the callbacks in line. When a callback blocks, another
+ * thread becomes the leader, and the first is "away" with that one connection's turn. It ends the
+ * turn itself, and then joins the spares. There is one thread more than may run callbacks, so the
+ * loop always has one.
+ *
+ *   team.c      what the leader does with the loop
+ *   handover.c  who leads, and who may touch a connection that is away
+ *   tempo.c     how soon to hand over
+ *
+ * The team's lock comes after the registry and before a loop's inbox lock. Whoever holds it never
+ * waits for the host. */
+#ifndef FP_NET_TEAM_H
+#define FP_NET_TEAM_H
+
+#include "net/tempo.h"
+#include "net/worker.h"
+
+typedef struct {
+    fp_team *team;
+    fp_traffic traffic; /* any thread may read it */
+    fp_parker parker;
+
+    /* Its own. While it is in a callback, the leader may borrow them. */
+    fp_workspace space;
+    fp_stream_turn turn;
+    fp_conn *conn;    /* whose turn it has; NULL in `closed` */
+    fp_time began;    /* its turn's first callback, or its latest once it is away */
+    bool is_detached; /* the connection ended meanwhile, and is this thread's to report */
+
+    /* Its own alone. */
+    int64_t call; /* what it last stored in the team's `call` */
+    int calls;    /* in this turn */
+    fp_time first_began;
+    bool knows_away;
+
+    /* Under the lock. */
+    fp_link spare;
+    bool is_early;      /* it left before its callback, and counts against the tempo's limit */
+    bool in_callback;   /* while away */
+    bool is_borrowed;   /* the leader is tending its connection */
+    bool wants_back;    /* and it is waiting for that to end */
+    bool needs_tending; /* the leader came when it was not in a callback */
+    bool needs_loop;    /* the connection needs a turn on the loop once it is back */
+    fp_time timer_due;  /* the connection's, when it left */
+} fp_team_thread;
+
+struct fp_team {
+    fp_worker *worker;
+    fp_team_thread *threads;
+    int size; /* one more than may be away */
+
+    /* The leader's. */
+    fp_link waiting; /* connections that need a callback, oldest first */
+    fp_link ended;   /* those that need only `closed` */
+    fp_conn *ready;  /* the one whose handle has just run */
+    fp_handle nudge; /* wakes the leader */
+
+    /* Odd while the leader is in a callback. Whoever makes it even again has the loop: the leader,
+     * returning, or the watcher, taking over. Its upper half counts turns, and its lower is 0
+     * between them. */
+    fp_atomic64 call;
+
+    fp_mutex lock;
+    fp_team_thread *leader, *watcher; /* or NULL */
+    fp_link spares;                   /* the last to come is first */
+    bool is_done;
+    fp_atomic away;       /* how many are; this and the next may be read without the lock */
+    fp_atomic is_watched; /* there is a watcher, or one has been called */
+    fp_tempo tempo;
+};
+
+/* team.c. `team` starts as zeros. Closing is safe to repeat, and after a failure to open. */
+int fp_team_open(fp_team *team, fp_worker *worker, fp_team_thread *threads, size_t size);
+void fp_team_close(fp_team *team);
+/* See fp_engine_work. */
+int fp_team_run(fp_team_thread *self, void *thread);
+void fp_team_add_stats(fp_team *team, fp_stats *stats);
+
+#endif

@@ -1,0 +1,59 @@
+#include "net/tempo.h"
+
+/* A hand-over costs about ten microseconds, and with a GIL several times that. */
+#define LONG_PARALLEL_CALL (15 * FP_MICROSECOND)
+#define LONG_CALL (50 * FP_MICROSECOND)
+/* A long callback weighs as much as three short ones, so the score climbs once a quarter are. */
+#define LONG_WEIGHT 3
+#define EARLY_SCORE 18
+#define MAX_SCORE 24
+/* Two callbacks that each took the first time, within the second, alert the watcher that long. */
+#define BLOCKED (500 * FP_MICROSECOND)
+#define ALERT_TIME (5 * FP_MILLISECOND)
+
+void fp_tempo_init(fp_tempo *tempo, int threads, bool parallel, bool can_watch) {
+    tempo->long_call = parallel ? LONG_PARALLEL_CALL : LONG_CALL;
+    tempo->always_early = !can_watch;
+    tempo->blocked_at = -FP_NEVER;
+    fp_store(&tempo->is_early, tempo->always_early);
+    fp_pace_reset(&tempo->pace, threads);
+}
+
+static fp_progress progress(const fp_tempo *tempo, fp_time now) {
+    return (fp_progress){now, tempo->completed + tempo->early, tempo->completed};
+}
+
+bool fp_tempo_take_place(fp_tempo *tempo) {
+    /* Below the ceiling, the last place is the leader's own. */
+    bool room = tempo->pace.limit == tempo->pace.ceiling || tempo->early + 1 < tempo->pace.limit;
+    bool taken = room && fp_load(&tempo->is_early);
+    tempo->early += taken;
+    return taken;
+}
+
+void fp_tempo_note_turn(fp_tempo *tempo, fp_time now, fp_time each_call, bool was_early) {
+    tempo->early -= was_early;
+    tempo->completed++;
+    if (tempo->always_early)
+        return;
+    if (each_call >= BLOCKED) {
+        if (now - tempo->blocked_at < ALERT_TIME)
+            fp_store64(&tempo->alert_until, now + ALERT_TIME);
+        tempo->blocked_at = now;
+    }
+    int score = fp_load(&tempo->score) + (each_call >= tempo->long_call ? LONG_WEIGHT : -1);
+    fp_publish(&tempo->score, score < 0 ? 0 : score < MAX_SCORE ? score : MAX_SCORE);
+    if (score <= 0) {
+        fp_publish(&tempo->is_early, false);
+    } else if (fp_load(&tempo->is_early)) {
+        fp_pace_observe(&tempo->pace, progress(tempo, now));
+    } else if (score >= EARLY_SCORE) {
+        fp_pace_reset(&tempo->pace, tempo->pace.ceiling);
+        fp_publish(&tempo->is_early, true);
+    }
+}
+
+void fp_tempo_note_takeover(fp_tempo *tempo, fp_time now) {
+    if (fp_load(&tempo->is_early))
+        fp_pace_stalled(&tempo->pace, progress(tempo, now));
+}

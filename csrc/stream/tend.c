@@ -1,0 +1,65 @@
+/* Turns without callbacks, which keep a stream's output, timeouts and closing going while its
+ * callback blocks, or while no thread is free to run one. */
+#include "stream/parts.h"
+
+void fp_stream_step_out(fp_stream *stream) {
+    if (!stream->caller && stream->turn)
+        fp_step_out(stream, stream->turn->space);
+}
+
+bool fp_stream_step_in(fp_stream *stream) { return fp_step_in(stream); }
+
+bool fp_stream_is_shaking_hands(const fp_stream *stream) {
+    return stream->in.state == FP_IN_HANDSHAKE;
+}
+
+static void swap(fp_buffer *one, fp_buffer *other) {
+    fp_buffer first = *one;
+    *one = *other;
+    *other = first;
+}
+
+fp_stream_turn *fp_stream_begin_tending(fp_stream *stream, fp_stream_turn *turn,
+                                        fp_workspace *space) {
+    fp_stream_turn *interrupted = stream->turn;
+    FP_INVARIANT(!space->turns && (!interrupted || interrupted->space == stream->caller));
+    fp_stream_begin_turn(stream, turn, space);
+    stream->is_held_up = interrupted != NULL;
+    if (interrupted && stream->out.staged) {
+        swap(&space->stage, &interrupted->space->stage);
+        swap(&space->replies, &interrupted->space->replies);
+        turn->lent = interrupted->lent;
+        turn->posted = interrupted->posted;
+        interrupted->lent = NULL;
+        interrupted->posted = 0;
+        interrupted->has_output = true;
+    }
+    return interrupted;
+}
+
+static bool opens_with_callback(const fp_protocol *protocol) {
+    return protocol->filter ? protocol->filter->speaks_first : protocol->callbacks.open != NULL;
+}
+
+bool fp_stream_tend(fp_stream *stream, bool has_input) {
+    bool in_callback = stream->is_held_up;
+    if (stream->in.state == FP_IN_NEW && !opens_with_callback(stream->protocol))
+        fp_open_input(stream);
+    fp_sync(stream);
+    if (!in_callback && fp_awaits_input(stream) && stream->in.state != FP_IN_NEW)
+        fp_handle_input(stream, 0); /* there is none, but the server may be closing */
+    fp_end_replies(stream, false);
+    if (in_callback)
+        return false;
+    stream->is_held_up = stream->in.state == FP_IN_NEW || fp_needs_callback(stream) ||
+                         (has_input && fp_awaits_input(stream) && fp_stream_wants_input(stream));
+    return stream->is_held_up;
+}
+
+void fp_stream_end_tending(fp_stream *stream, fp_stream_turn *interrupted) {
+    if (interrupted) {
+        stream->turn = interrupted;
+        stream->is_held_up = false;
+        stream->clock.progress = true; /* the idle time starts once the callback has returned */
+    }
+}
