@@ -46,13 +46,18 @@ def seconds(text: str) -> float:
 
 
 def address(text: str) -> Address:
+    text = text.strip()
     if text.startswith("file:") and text != "file:":
         if not hasattr(socket, "AF_UNIX"):
             raise argparse.ArgumentTypeError("Unix sockets are not available on this platform")
         return text.removeprefix("file:")
     host, _, port = text.rpartition(":")
-    if not host or not port.isdecimal() or int(port) > 65535:
+    if not host or "/" in host or not port.isdecimal() or int(port) > 65535:
         raise argparse.ArgumentTypeError(f"must be HOST:PORT or file:PATH, not {text!r}")
+    try:
+        host.encode("idna")  # as the socket module will
+    except UnicodeError:
+        raise argparse.ArgumentTypeError(f"{host!r} is not a host name or an address") from None
     return host.strip("[]"), int(port)
 
 
@@ -73,4 +78,6 @@ def run(main: Callable[[], None]) -> None:
         sys.exit(130)
     except (Failure, OSError) as error:
         reason = getattr(error, "strerror", None) or error
+        if file := getattr(error, "filename", None):
+            reason = f"{file}: {reason}"
         sys.exit(f"{os.path.basename(sys.argv[0])}: {reason}")

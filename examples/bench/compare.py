@@ -1,26 +1,36 @@
 """Races fastpool's echo server against uvloop's, over buffers, messages and connections."""
 
+import argparse
 import contextlib
 import functools
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
+import textwrap
 from pathlib import Path
 
 import chart
 import cli
 import echoclient
 import harness
+import one_request
 import peers
 import processes
+import verdict
 
 HERE = Path(__file__).parent
 BUFFERS_KIB = [4, 8, 16, 64, 128]  # and the default, 256
 MESSAGES = {"1000 B": 1000, "4 KiB": 4096, "64 KiB": 65536}
 CONNECTIONS = [1, 5, 100]
+SIZES = {"100 B": 100, **MESSAGES}
+# A cell is a message's size and a number of connections. These two sets share one.
+GRID = [(label, connections) for label in MESSAGES for connections in CONNECTIONS]
+CROWDS = [(label, connections) for label in ("100 B", "1000 B") for connections in (100, 1000)]
+ONE_REQUEST = "one request to a connection"
 NATIVE, PYTHON, PLAIN_C = "fastpool native", "fastpool Python", "plain C"
+OTHER_BUILD = {NATIVE: "other build native", PYTHON: "other build Python"}
+NO_LOSS = 1 - harness.TIE
 
 
 def echo_server(*flags: object) -> list[str]:
@@ -30,10 +40,12 @@ def echo_server(*flags: object) -> list[str]:
 def sample(
     server: processes.Child, size: int, connections: int, duration: float, tls: bool = False
 ) -> harness.Sample:
-    plan = echoclient.Plan(server.address, size, 1, 5, connections, duration=duration, tls=tls)
-    before = server.cpu_seconds()
-    outcome = echoclient.measure(plan)
-    return harness.Sample(outcome.rate, (server.cpu_seconds() - before) / outcome.requests * 1e6)
+    plan = echoclient.Plan(
+        server.address, size, 1, 5, connections, duration=duration, tls=tls, steady=True
+    )
+    outcome = echoclient.measure(plan, server.cpu_seconds)
+    cpu = outcome.server_cpu / outcome.requests * 1e6
+    return harness.Sample(outcome.rate, cpu, outcome.percentile(0.5), outcome.percentile(0.99))
 
 
 def baseline_loop() -> str:
@@ -46,14 +58,18 @@ def build_plain_c(folder: str) -> dict[str, list[str]]:
         print("Skipping the plain C server, which needs Linux and a C compiler.")
         return {}
     program = f"{folder}/plain_echo"
-    subprocess.run([compiler, "-O2", "-pthread", HERE / "plain_echo.c", "-o", program], check=True)
+    command = [compiler, "-O2", "-pthread", str(HERE / "plain_echo.c"), "-o", program]
+    if subprocess.run(command).returncode:
+        print("Skipping the plain C server, which did not compile.")
+        return {}
     return {PLAIN_C: [program]}
 
 
 def everything_else(loop: str) -> dict[str, list[object]]:
+    threads = 2 * max(connections for _, connections in CROWDS)  # the last run's may linger
     flags: dict[str, list[object]] = {
-        "fastpool --pool": ["--pool"],
-        "fastpool --pool --plain": ["--pool", "--plain"],
+        "fastpool --pool": ["--pool", "--threads", threads],
+        "fastpool --pool --plain": ["--pool", "--plain", "--threads", threads],
     }
     for name in dict.fromkeys([loop, "asyncio"]):
         flags[f"{name} protocol"] = [f"--{name}", "--proto"]
@@ -66,33 +82,47 @@ def everything_else(loop: str) -> dict[str, list[object]]:
     return flags
 
 
-def judge(report: harness.Report, loop: str) -> None:
-    cells = report.cells
-    for who, goal in [(NATIVE, 1.3), (PYTHON, 1.2)]:
-        ratios = [cell.ratio(who) for cell in cells]
-        report.target(
-            f"{who} / {loop} protocol, geometric mean", statistics.geometric_mean(ratios), goal
+def build_folder(text: str) -> Path:
+    """Checked by importing, since a folder with no build would race ours against itself."""
+    folder = Path(text).expanduser().resolve()
+    program = (
+        "import sys; sys.path[0] = sys.argv[1]; import fastpool; print(ascii(fastpool.__file__))"
+    )
+    done = subprocess.run([sys.executable, "-c", program, folder], capture_output=True, text=True)
+    if done.stdout.strip() != ascii(str(folder / "fastpool" / "__init__.py")):
+        raise argparse.ArgumentTypeError(
+            f"{text} holds no fastpool that is built in place for this Python"
         )
-        report.target(f"{who} / {loop} protocol, worst cell", min(ratios), 0.95)
-    if cells[0].has(PLAIN_C):
-        ratios = [cell.ratio(NATIVE, PLAIN_C) for cell in cells]
-        report.target(
-            f"{NATIVE} / {PLAIN_C}, geometric mean", statistics.geometric_mean(ratios), 0.95
-        )
-    for cell in cells:
-        if cell.name == "1000 B, 5 connections":
-            report.expect(cell, NATIVE, 1.4)
-            report.expect(cell, NATIVE, 1.8, f"{loop} streams")
+    return folder
 
 
-def main() -> None:
-    parser = harness.parser(__doc__, duration=0.5)
-    parser.add_argument("--full", action="store_true", help="every peer and buffer in every cell")
-    parser.add_argument("--ssl", action="store_true", help="over TLS")
-    options = parser.parse_args()
-    report = harness.Report("echo" + "-full" * options.full + "-tls" * options.ssl, options)
-    loop = baseline_loop()
+def start(
+    report: harness.Report, commands: dict[str, list[str]], stack: contextlib.ExitStack
+) -> dict[str, processes.Child]:
+    """Starts each server, and with --against, ours a second time from the other build."""
+    servers = {who: stack.enter_context(processes.Child(line)) for who, line in commands.items()}
+    for ours, other in OTHER_BUILD.items():
+        if report.options.against and ours in commands:
+            environment = {"PYTHONPATH": str(report.options.against)}
+            servers[other] = stack.enter_context(processes.Child(commands[ours], environment))
+    for who, server in servers.items():
+        if who not in report.servers:
+            report.servers[who] = server.mode
+            if who in (NATIVE, PYTHON):
+                print(f"{who} runs as: {server.mode}")
+    return servers
 
+
+def cell_name(label: str, connections: int) -> str:
+    return f"{label}, {connections:,} connection{'s' * (connections > 1)}"
+
+
+def race_echoes(report: harness.Report, loop: str) -> None:
+    options = report.options
+    cells = dict.fromkeys(GRID if options.ssl else GRID + CROWDS)
+    wanted = [cell for cell in cells if report.wants(cell_name(*cell))]
+    if not wanted:
+        return
     usual: dict[str, list[object]] = {
         f"{loop} protocol": [f"--{loop}", "--proto"],
         NATIVE: [],
@@ -105,6 +135,8 @@ def main() -> None:
     }
     if options.full and not options.ssl:
         usual |= everything_else(loop)
+    if not options.full and all(connections != 5 for _, connections in wanted):
+        extra = {}
     with contextlib.ExitStack() as stack:
         commands = {
             who: echo_server(*flags, *["--ssl"] * options.ssl)
@@ -112,28 +144,92 @@ def main() -> None:
         }
         if not options.ssl:
             commands |= build_plain_c(stack.enter_context(tempfile.TemporaryDirectory()))
-        servers = {
-            who: stack.enter_context(processes.Child(line)) for who, line in commands.items()
+        servers = start(report, commands, stack)
+        print("fastpool's buffer is 256 KiB unless stated.")
+        for label, connections in wanted:
+            report.race(
+                cell_name(label, connections),
+                "messages/s",
+                {
+                    who: functools.partial(
+                        sample, server, SIZES[label], connections, options.duration, options.ssl
+                    )
+                    for who, server in servers.items()
+                    if who not in extra or options.full or connections == 5
+                },
+            )
+
+
+def race_one_request(report: harness.Report, loop: str) -> None:
+    if not report.wants(ONE_REQUEST):
+        return
+    if (wrk := shutil.which("wrk")) is None:
+        if not report.cells:
+            raise cli.Failure(f"{ONE_REQUEST!r} needs wrk, which is not installed")
+        print(f"\nSkipping {ONE_REQUEST!r}, which needs wrk.")
+        return
+    commands = {
+        f"{loop} protocol": one_request.server_command("--loop", loop),
+        PYTHON: one_request.server_command(),
+    }
+    with contextlib.ExitStack() as stack:
+        contenders = {
+            who: functools.partial(one_request.sample, wrk, server, report.options.duration)
+            for who, server in start(report, commands, stack).items()
         }
-        print(
-            f"{len(MESSAGES) * len(CONNECTIONS)} cells; fastpool's buffer is 256 KiB unless stated."
-        )
-        for label, size in MESSAGES.items():
-            for connections in CONNECTIONS:
-                report.race(
-                    f"{label}, {connections} connection{'s' * (connections > 1)}",
-                    "messages/s",
-                    {
-                        who: functools.partial(
-                            sample, server, size, connections, options.duration, options.ssl
-                        )
-                        for who, server in servers.items()
-                        if who not in extra or options.full or connections == 5
-                    },
-                )
-    if report.cells and not options.ssl:
+        report.race(ONE_REQUEST, "requests/s", contenders)
+
+
+def judge(report: harness.Report, loop: str) -> None:
+    """A target over several cells is left out unless every one of them ran."""
+    peer, ran = f"{loop} protocol", {cell.name: cell for cell in report.cells}
+
+    def find(name: str) -> harness.Cell:
+        return ran.get(name) or harness.Cell(name, "", peer, {})
+
+    grid, crowds = ([find(cell_name(*cell)) for cell in cells] for cells in (GRID, CROWDS))
+    for who, goal in [(NATIVE, 1.3), (PYTHON, 1.2)]:
+        report.expect_mean("1 to 100 connections", grid, who, goal, peer)
+        report.expect_worst("all echoes", grid + crowds, who, NO_LOSS, peer)
+    report.expect_mean("1 to 100 connections", grid, NATIVE, 0.95, PLAIN_C)
+    for to, goal in [(peer, 1.5), (OTHER_BUILD[NATIVE], 1.1)]:
+        report.expect_mean("100 and 1,000 connections, 100 and 1000 B", crowds, NATIVE, goal, to)
+    five = find(cell_name("1000 B", 5))
+    report.expect(five, NATIVE, 1.4)
+    report.expect(five, NATIVE, 1.8, f"{loop} streams")
+    report.expect(find(ONE_REQUEST), PYTHON, 1.2)
+    for who, other in OTHER_BUILD.items():
+        report.expect_worst("all echoes", grid + crowds, who, NO_LOSS, other)
+    report.expect(find(ONE_REQUEST), PYTHON, NO_LOSS, OTHER_BUILD[PYTHON])
+
+
+def sum_up(report: harness.Report, loop: str) -> None:
+    peer = f"{loop} protocol"
+    for who, to in [(NATIVE, peer), (PYTHON, peer), *OTHER_BUILD.items()]:
+        if sentences := verdict.describe(report.cells, who, to):
+            print(f"\n{textwrap.fill(sentences, 100)}")
+
+
+def main() -> None:
+    parser = harness.parser(__doc__, duration=0.45)
+    parser.add_argument("--full", action="store_true", help="every peer and buffer in every cell")
+    parser.add_argument("--ssl", action="store_true", help="over TLS")
+    parser.add_argument(
+        "--against",
+        type=build_folder,
+        metavar="FOLDER",
+        help="also race the fastpool that is built in place in this folder",
+    )
+    options = parser.parse_args()
+    report = harness.Report("echo" + "-full" * options.full + "-tls" * options.ssl, options)
+    loop = baseline_loop()
+    processes.allow_descriptors(4096)
+    race_echoes(report, loop)
+    if not options.ssl:
+        race_one_request(report, loop)
         judge(report, loop)
     chart.draw(report.finish())
+    sum_up(report, loop)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import struct
 import sys
 import time
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass, field
 
@@ -21,6 +22,7 @@ from fastpool.net._load import PADDING, Load, WrongEcho
 PATIENCE = 10  # seconds of silence from the server before it is given up on
 # A request this small always fits in the socket buffers, so a blocking send cannot deadlock.
 BLOCKING_LIMIT = 65536
+Clock = Callable[[], float]
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,9 @@ class Plan:
     duration: float | None = None
     disconnect: bool = False
     tls: bool = False
+    # Every connection makes one request before the timing, and none closes until after it. That
+    # keeps accepting and closing out of the figures, but the server must serve them all at once.
+    steady: bool = False
 
 
 @dataclass
@@ -41,6 +46,7 @@ class Outcome:
     latencies: Counter[int] = field(default_factory=Counter)  # of requests, in nanoseconds
     began: float = 0
     ended: float = 0
+    server_cpu: float = 0  # seconds
 
     @property
     def requests(self) -> int:
@@ -161,49 +167,63 @@ def drive_tls(plan: Plan, seed: int, count: int, start_at: float) -> Outcome:
     return Outcome(latencies, began, now)
 
 
-def measure_tls(plan: Plan, shares: list[int]) -> list[Outcome]:
+def measure_tls(plan: Plan, shares: list[int], server_cpu: Clock) -> Outcome:
     with ProcessPoolExecutor(len(shares), multiprocessing.get_context("spawn")) as workers:
         list(workers.map(time.sleep, [0.2] * len(shares)))  # so that all have started
-        start_at = time.time() + 0.1
+        before, start_at = server_cpu(), time.time() + 0.1
         runs = [workers.submit(drive_tls, plan, *share, start_at) for share in enumerate(shares)]
-        return [run.result() for run in runs]
+        return combined([run.result() for run in runs], server_cpu() - before)
 
 
-def measure_plain(plan: Plan, shares: list[int]) -> list[Outcome]:
+def measure_plain(plan: Plan, shares: list[int], server_cpu: Clock) -> Outcome:
     loads = [Load(make_pattern(plan, seed), plan.msize, PATIENCE) for seed in range(len(shares))]
     stopped: list[bool] = []
     with contextlib.ExitStack() as stack:
         groups = [] if plan.disconnect else [open_all(plan, share, stack) for share in shares]
+        for group in groups if plan.steady else []:
+            Load(make_pattern(plan, len(shares)), plan.msize, PATIENCE).run(group, len(group), None)
 
         def work(index: int) -> Outcome:
             if plan.disconnect:
                 return drive_reconnecting(plan, loads[index], shares[index], stopped)
             outcome = drive(plan, loads[index], groups[index])
-            if not stopped:
+            if not stopped and not plan.steady:
                 expect_nothing_more(groups[index])
             return outcome
 
+        before = server_cpu()
         with ThreadPoolExecutor(len(shares)) as threads:
             try:
-                return list(threads.map(work, range(len(shares))))
+                outcomes = list(threads.map(work, range(len(shares))))
             finally:
                 stopped.append(True)
                 for load in loads:
                     load.cancel()
+        outcome = combined(outcomes, server_cpu() - before)
+        for group in groups if plan.steady else []:
+            expect_nothing_more(group)
+        return outcome
 
 
-def measure(plan: Plan) -> Outcome:
-    workers = min(plan.workers, plan.connections)
-    shares = [len(range(index, plan.connections, workers)) for index in range(workers)]
-    try:
-        outcomes = measure_tls(plan, shares) if plan.tls else measure_plain(plan, shares)
-    except WrongEcho as error:
-        raise cli.Failure(f"wrong echo: {error}") from None
+def combined(outcomes: list[Outcome], server_cpu: float) -> Outcome:
     return Outcome(
         sum((outcome.latencies for outcome in outcomes), Counter()),
         min(outcome.began for outcome in outcomes),
         max(outcome.ended for outcome in outcomes),
+        server_cpu,
     )
+
+
+def measure(plan: Plan, server_cpu: Clock = lambda: 0) -> Outcome:
+    workers = min(plan.workers, plan.connections)
+    shares = [len(range(index, plan.connections, workers)) for index in range(workers)]
+    try:
+        outcome = (measure_tls if plan.tls else measure_plain)(plan, shares, server_cpu)
+    except WrongEcho as error:
+        raise cli.Failure(f"wrong echo: {error}") from None
+    if not outcome.requests:
+        raise cli.Failure(f"a duration of {plan.duration} s was too short for one request")
+    return outcome
 
 
 def main() -> None:

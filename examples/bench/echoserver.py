@@ -88,6 +88,30 @@ def say(line: str) -> None:
     print(line, flush=True)
 
 
+def server_mode(server: fastpool.Server, handler: str) -> str:
+    """What a server says that it runs. ``compare.py --against`` passes older builds' servers."""
+    return f"fastpool, {handler} handler, {server.poller}"
+
+
+def client_command(options: argparse.Namespace, where: cli.Address) -> str:
+    if isinstance(where, str):
+        where = str(pathlib.Path(where).absolute())
+    else:
+        where = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(where[0], where[0]), where[1]
+    flags = ["--addr", cli.spell(where), "--duration", 2, *["--ssl"] * options.ssl]
+    if options.pool and options.threads:  # more connections than threads would have to wait
+        flags += ["--workers", min(options.threads, 3)]
+    client = pathlib.Path(__file__).absolute().with_name("echoclient.py")
+    return processes.as_typed(processes.python(client, *flags))
+
+
+def announce(options: argparse.Namespace, where: cli.Address, mode: str) -> None:
+    advice = ["To measure it, run this in another terminal:", f"  {client_command(options, where)}"]
+    if (loop := options.loop) and not options.proto:
+        advice.insert(0, f"This is a slow mode of {loop}. For its fast one, use --{loop} --proto.")
+    processes.announce(where, mode + ", TLS" * options.ssl, advice)
+
+
 def serve_with_server(options: argparse.Namespace) -> None:
     with fastpool.Server(
         chosen_handler(options),
@@ -98,7 +122,7 @@ def serve_with_server(options: argparse.Namespace) -> None:
         on_connect=(lambda conn: say(f"Connection from {conn.peer}")) if options.print else None,
         on_close=(lambda conn, error: say("Connection closed")) if options.print else None,
     ) as server:
-        processes.announce(server.address, f"fastpool, {options.handler or 'native'} handler")
+        announce(options, server.address, server_mode(server, options.handler or "native"))
         server.serve_forever()
 
 
@@ -123,9 +147,9 @@ def serve_with_pool(options: argparse.Namespace, listener: socket.socket) -> Non
         peers.Peer.log("Connection closed")
 
     listener.settimeout(0.2)  # on Windows, Ctrl-C does not interrupt accept()
-    processes.announce(
-        listener.getsockname(), f"fastpool, a task per connection, {threads} threads"
-    )
+    how = "a Python loop" if options.plain else f"{options.handler or 'native'} handler"
+    mode = f"fastpool, a task per connection, {how}, {threads} threads"
+    announce(options, listener.getsockname(), mode)
     warned = False
     while True:
         try:
@@ -147,16 +171,17 @@ def serve_with_pool(options: argparse.Namespace, listener: socket.socket) -> Non
 
 async def serve_with_peer(options: argparse.Namespace, listener: socket.socket) -> None:
     context = tls_context() if options.ssl else None
+    loop, ready = options.loop, functools.partial(announce, options)
     if options.buffered:
         factory = functools.partial(peers.BufferedEcho, options.bufsize)
-        await peers.serve_protocol(listener, factory, f"{options.loop}, buffered protocol", context)
+        await peers.serve_protocol(listener, factory, f"{loop}, buffered protocol", context, ready)
     elif options.proto:
-        await peers.serve_protocol(listener, peers.Echo, f"{options.loop}, protocol", context)
+        await peers.serve_protocol(listener, peers.Echo, f"{loop}, protocol", context, ready)
     elif options.streams:
         echo = peers.stream_echo(options.bufsize)
-        await peers.serve_streams(listener, echo, f"{options.loop}, streams", context)
+        await peers.serve_streams(listener, echo, f"{loop}, streams", context, ready)
     else:
-        await peers.serve_sockets(listener, options.bufsize, f"{options.loop}, sockets")
+        await peers.serve_sockets(listener, options.bufsize, f"{loop}, sockets", ready)
 
 
 def main() -> None:

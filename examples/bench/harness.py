@@ -14,16 +14,20 @@ import os
 import platform
 import statistics
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import cli
+import saved
 
 import fastpool
 
-FORMAT = 1  # of the saved JSON
+FORMAT = saved.FORMAT
+NOISY = 0.25  # a spread above which a ratio proves nothing
+TIE = 0.05  # a ratio this close to 1
+FEWEST_ROUNDS = 3  # that have a spread worth the name
 PACKAGES = [
     "uvloop",
     "winloop",
@@ -42,6 +46,8 @@ PACKAGES = [
 class Sample(NamedTuple):
     value: float
     cpu: float | None = None  # the server's, in microseconds for each message
+    p50: float | None = None  # of latency, in microseconds
+    p99: float | None = None
 
 
 Contender = Callable[[], Sample | float]
@@ -64,9 +70,18 @@ class Cell:
         low, _, high = statistics.quantiles(values, method="inclusive")
         return (high - low) / self.median(who)
 
+    def noise(self, who: str, to: str | None = None) -> float:
+        """The larger spread of a ratio's two sides."""
+        return max(self.spread(who), self.spread(to or self.baseline))
+
+    def extra(self, who: str, field: str) -> float | None:
+        """The median of one of a sample's optional fields."""
+        values = [getattr(sample, field) for sample in self.samples[who]]
+        known: list[float] = [value for value in values if value is not None]
+        return statistics.median(known) if known else None
+
     def cpu(self, who: str) -> float | None:
-        times = [sample.cpu for sample in self.samples[who] if sample.cpu is not None]
-        return statistics.median(times) if times else None
+        return self.extra(who, "cpu")
 
     def ratio(self, who: str, to: str | None = None) -> float:
         """Above 1 is better: units that end in /s are rates, and the rest are costs."""
@@ -111,7 +126,14 @@ class Report:
         self.options = options
         self.cells: list[Cell] = []
         self.targets: list[dict[str, Any]] = []
-        options.output.mkdir(parents=True, exist_ok=True)  # fail now, and not after the work
+        self.servers: dict[str, str] = {}  # the mode that each contender said it runs
+        self.path: Path = options.output / f"{name}.json"
+        # Fail now, and not after the work.
+        if options.output.exists() and not options.output.is_dir():
+            raise cli.Failure(f"--output takes a folder, and {options.output} is a file")
+        options.output.mkdir(parents=True, exist_ok=True)
+        if self.path.is_dir() or not os.access(options.output, os.W_OK):
+            raise cli.Failure(f"cannot write {self.path}")
 
     def wants(self, name: str) -> bool:
         return self.options.only in name
@@ -135,30 +157,76 @@ class Report:
         print_cell(cell)
         return cell
 
-    def target(self, name: str, measured: float, goal: float, *, at_most: bool = False) -> None:
-        met = measured <= goal if at_most else measured >= goal
+    def target(
+        self,
+        name: str,
+        measured: float,
+        goal: float,
+        *,
+        at_most: bool = False,
+        noise: float | None = None,
+    ) -> None:
+        """``noise`` is the spread behind ``measured``; by default, that of the run so far."""
+        if noise is None:
+            spreads = [cell.noise(who) for cell in self.cells for who in cell.samples]
+            noise = statistics.median(spreads or [0])
         self.targets.append(
-            {"name": name, "measured": measured, "goal": goal, "at_most": at_most, "met": met}
+            {
+                "name": name,
+                "measured": measured,
+                "goal": goal,
+                "at_most": at_most,
+                "met": measured <= goal if at_most else measured >= goal,
+                "too_noisy": noise > NOISY or self.options.rounds < FEWEST_ROUNDS,
+            }
         )
 
     def expect(self, cell: Cell, who: str, goal: float, to: str | None = None) -> None:
         """A target for a ratio within one cell, if both sides ran."""
         if cell.has(who, to := to or cell.baseline):
-            self.target(f"{cell.name}: {who} / {to}", cell.ratio(who, to), goal)
+            name = f"{cell.name}: {who} / {to}"
+            self.target(name, cell.ratio(who, to), goal, noise=cell.noise(who, to))
+
+    def expect_mean(self, name: str, cells: Sequence[Cell], who: str, goal: float, to: str) -> None:
+        """A target for the geometric mean of a ratio, if both sides ran in every cell."""
+        if cells and all(cell.has(who, to) for cell in cells):
+            mean = statistics.geometric_mean(cell.ratio(who, to) for cell in cells)
+            noise = statistics.mean(cell.noise(who, to) for cell in cells)
+            self.target(f"{name}, geometric mean: {who} / {to}", mean, goal, noise=noise)
+
+    def expect_worst(
+        self, name: str, cells: Sequence[Cell], who: str, goal: float, to: str
+    ) -> None:
+        """The same for the lowest ratio."""
+        if cells and all(cell.has(who, to) for cell in cells):
+            worst = min(cells, key=lambda cell: cell.ratio(who, to))
+            name = f"worst of {name} ({worst.name}): {who} / {to}"
+            self.target(name, worst.ratio(who, to), goal, noise=worst.noise(who, to))
 
     def finish(self) -> Path:
         if not self.cells:
             raise cli.Failure(f"no cell's name holds {self.options.only!r}")
+        self.print_targets()
+        text = json.dumps(self.as_json(), indent=1, default=str)
+        self.path.write_text(text + "\n", encoding="utf-8")
+        print(f"Saved {self.path}")
+        return self.path
+
+    def print_targets(self) -> None:
         print("\nTargets" if self.targets else "")
         for target in self.targets:
+            outcome = "?" if target["too_noisy"] else "met" if target["met"] else "MISS"
             print(
-                f"  {'met ' if target['met'] else 'MISS'} {target['measured']:9.2f}"
+                f"  {outcome:<4} {target['measured']:9.2f}"
                 f" {'<=' if target['at_most'] else '>='} {target['goal']:<6g} {target['name']}"
             )
-        path: Path = self.options.output / f"{self.name}.json"
-        path.write_text(json.dumps(self.as_json(), indent=1) + "\n", encoding="utf-8")
-        print(f"Saved {path}")
-        return path
+        if self.targets and self.options.rounds < FEWEST_ROUNDS:
+            print(f"? It takes at least {FEWEST_ROUNDS} rounds to judge a target.")
+        elif any(target["too_noisy"] for target in self.targets):
+            print(
+                f"? The run was too noisy to judge these: their spread is over {NOISY:.0%}."
+                " Stop other programs, or raise --rounds."
+            )
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -168,6 +236,7 @@ class Report:
             "hardware": {"cpu": cpu_name(), "cores": os.cpu_count(), "system": platform.platform()},
             "versions": versions(),
             "options": {key: value for key, value in vars(self.options).items() if key != "output"},
+            "servers": self.servers,
             "cells": [
                 {
                     "name": cell.name,
@@ -179,6 +248,8 @@ class Report:
                             "ratio": cell.ratio(who),
                             "spread": cell.spread(who),
                             "cpu_us": cell.cpu(who),
+                            "p50_us": cell.extra(who, "p50"),
+                            "p99_us": cell.extra(who, "p99"),
                             "samples": [sample.value for sample in samples],
                         }
                         for who, samples in cell.samples.items()
@@ -191,15 +262,22 @@ class Report:
 
 
 def print_cell(cell: Cell) -> None:
-    with_cpu = any(cell.cpu(who) is not None for who in cell.samples)
-    print(f"\n{cell.name:<46}{cell.unit:>12}   ratio  spread" + "  CPU us/msg" * with_cpu)
+    columns = {
+        field: title
+        for field, title in [("cpu", "  CPU us/msg"), ("p50", "   p50 us"), ("p99", "   p99 us")]
+        if any(cell.extra(who, field) is not None for who in cell.samples)
+    }
+    width = 38 if "p50" in columns else 44  # to stay within 100 columns
+    print(f"\n{cell.name:<{width + 2}}{cell.unit:>12}   ratio  spread" + "".join(columns.values()))
     for who in cell.samples:
-        value, cpu = cell.median(who), cell.cpu(who)
-        print(
-            f"  {who:<44}{value:>12,.{0 if value >= 100 else 3}f} {cell.ratio(who):7.2f}"
-            f" {cell.spread(who):7.0%}" + ("" if cpu is None else f" {cpu:11.1f}"),
-            flush=True,
-        )
+        value = cell.median(who)
+        line = f"  {who:<{width}}{value:>12,.{0 if value >= 100 else 3}f} {cell.ratio(who):7.2f}"
+        line += f" {cell.spread(who):7.0%}"
+        for field, title in columns.items():
+            extra = cell.extra(who, field)
+            text = "" if extra is None else f"{extra:,.{1 if field == 'cpu' else 0}f}"
+            line += text.rjust(len(title))
+        print(line.rstrip(), flush=True)
 
 
 def cpu_name() -> str:

@@ -16,6 +16,7 @@ LOOPS = ["uvloop", "asyncio", "winloop", "rloop", "aiofastnet"]
 USUAL_LOOP = "winloop" if sys.platform == "win32" else "uvloop"
 BACKLOG = 4096
 Log = Callable[[str], object]
+Announce = Callable[[cli.Address, str], None]
 
 
 def loop_factory(name: str) -> Callable[[], asyncio.AbstractEventLoop]:
@@ -90,6 +91,7 @@ async def serve_protocol(
     factory: Callable[[], asyncio.BaseProtocol],
     what: str,
     context: ssl.SSLContext | None = None,
+    announce: Announce = processes.announce,
 ) -> None:
     loop = asyncio.get_running_loop()
     if what.startswith("aiofastnet"):
@@ -100,7 +102,7 @@ async def serve_protocol(
     else:
         where = listener.getsockname()
         server = await loop.create_server(factory, sock=listener, ssl=context, backlog=BACKLOG)
-    processes.announce(where, what)
+    announce(where, what)
     try:
         await asyncio.Event().wait()
     finally:
@@ -111,7 +113,11 @@ StreamHandler = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Coroutine
 
 
 async def serve_streams(
-    listener: socket.socket, handle: StreamHandler, what: str, context: ssl.SSLContext | None = None
+    listener: socket.socket,
+    handle: StreamHandler,
+    what: str,
+    context: ssl.SSLContext | None = None,
+    announce: Announce = processes.announce,
 ) -> None:
     async def connected(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         no_delay(writer.get_extra_info("socket"))
@@ -127,7 +133,7 @@ async def serve_streams(
     def factory() -> asyncio.BaseProtocol:
         return asyncio.StreamReaderProtocol(asyncio.StreamReader(limit=2**20), connected)
 
-    await serve_protocol(listener, factory, what, context)
+    await serve_protocol(listener, factory, what, context, announce)
 
 
 def stream_echo(size: int) -> StreamHandler:
@@ -139,7 +145,9 @@ def stream_echo(size: int) -> StreamHandler:
     return echo
 
 
-async def serve_sockets(listener: socket.socket, size: int, what: str) -> None:
+async def serve_sockets(
+    listener: socket.socket, size: int, what: str, announce: Announce = processes.announce
+) -> None:
     loop = asyncio.get_running_loop()
     tasks = set()
 
@@ -156,7 +164,7 @@ async def serve_sockets(listener: socket.socket, size: int, what: str) -> None:
             Peer.log("Connection closed")
 
     listener.setblocking(False)
-    processes.announce(listener.getsockname(), what)
+    announce(listener.getsockname(), what)
     while True:
         client, peer = await loop.sock_accept(listener)
         Peer.log(f"Connection from {peer}")

@@ -211,7 +211,9 @@ def race_memory(report: harness.Report, count: int) -> None:
         },
     )
     if cell.samples:
-        report.target("bytes per queued task", cell.median(OURS), 250, at_most=True)
+        report.target(
+            "bytes per queued task", cell.median(OURS), 250, at_most=True, noise=cell.spread(OURS)
+        )
     report.race(
         "map with buffersize=64, peak memory",
         "KiB",

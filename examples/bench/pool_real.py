@@ -94,7 +94,10 @@ def race_short(
         ]:
             ratios = [min(cell.ratio(OURS, rival) for rival in rivals) for cell in cells]
             mean = statistics.geometric_mean(ratios)
-            report.target(f"short real tasks, geometric mean: {OURS} / {name}", mean, goal)
+            noise = statistics.mean(cell.noise(OURS, rival) for cell in cells for rival in rivals)
+            report.target(
+                f"short real tasks, geometric mean: {OURS} / {name}", mean, goal, noise=noise
+            )
 
     cell = race(report, "real: sha256 of 128 KiB", tasks.hash_large, count // 4, pools)
     report.expect(cell, OURS, 1.7, ONE)

@@ -1,19 +1,20 @@
 """Both ends of running a server for a benchmark.
 
-A server prints ``Serving on ADDRESS`` when it is ready. With BENCH_CONTROLLED set, it also answers
-each line of input with the CPU time that it has used, and exits when its input ends. That needs
-neither /proc nor signals, and leaves no server behind a benchmark that was killed.
+A server prints ``Serving on ADDRESS (MODE)`` when it is ready. With BENCH_CONTROLLED set, it also
+answers each line of input with the CPU time that it has used, and exits when its input ends. That
+needs neither /proc nor signals, and leaves no server behind a benchmark that was killed.
 """
 
 import contextlib
 import os
+import shlex
 import shutil
 import socket
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -22,8 +23,10 @@ import cli
 ANY_PORT = ("--addr", "127.0.0.1:0")
 
 
-def announce(where: cli.Address, what: str) -> None:
-    print(f"Serving on {cli.spell(where)} ({what})", flush=True)
+def announce(where: cli.Address, what: str, advice: Sequence[str] = ()) -> None:
+    """Programs expect one line, so ``advice`` gets lines of its own only on a terminal."""
+    gap = "\n" if sys.stdout.isatty() else " "
+    print(f"Serving on {cli.spell(where)} ({what})", *advice, sep=gap, flush=True)
     if os.environ.get("BENCH_CONTROLLED"):
         threading.Thread(target=_obey, daemon=True).start()
 
@@ -38,26 +41,31 @@ def python(script: Path, *arguments: object) -> list[str]:
     return [sys.executable, str(script), *map(str, arguments)]
 
 
+def as_typed(command: Sequence[str]) -> str:
+    return subprocess.list2cmdline(command) if sys.platform == "win32" else shlex.join(command)
+
+
 class Child:
     """A server that follows the protocol above."""
 
-    def __init__(self, command: Sequence[str]) -> None:
+    def __init__(self, command: Sequence[str], environment: Mapping[str, str] = {}) -> None:
         self.process = subprocess.Popen(
             command,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,
-            env={**os.environ, "BENCH_CONTROLLED": "1"},
+            env={**os.environ, **environment, "BENCH_CONTROLLED": "1"},
         )
         line = self._read_line()
         if not line.startswith("Serving on "):
             self.stop()
             raise cli.Failure(f"this server did not start: {' '.join(command)}")
         self.address = cli.address(line.split()[2])
+        self.mode = line.partition("(")[2].partition(")")[0]
 
     def _read_line(self) -> str:
         assert self.process.stdout
-        return bytes(self.process.stdout.readline()).decode()
+        return bytes(self.process.stdout.readline()).decode(errors="replace")
 
     @property
     def port(self) -> int:
@@ -65,8 +73,11 @@ class Child:
 
     def cpu_seconds(self) -> float:
         assert self.process.stdin
-        self.process.stdin.write(b"\n")
-        return float(self._read_line())
+        with contextlib.suppress(BrokenPipeError):
+            self.process.stdin.write(b"\n")
+        if not (line := self._read_line()):
+            raise cli.Failure(f"the server on {cli.spell(self.address)} ({self.mode}) has stopped")
+        return float(line)
 
     def stop(self) -> None:
         with self.process:

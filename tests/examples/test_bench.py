@@ -4,13 +4,18 @@ import contextlib
 import importlib.util
 import json
 import re
+import shlex
 import shutil
 import socket
 import sys
+import types
+from pathlib import Path
 
 import pytest
 from marks import needs_unix
 from support import LOCAL, ROOT, WINDOWS, connect, echoes, in_background, run, running
+
+import fastpool
 
 BENCH = ROOT / "examples" / "bench"
 LOOP = "winloop" if WINDOWS else "uvloop"
@@ -79,6 +84,26 @@ def test_a_unix_path_and_a_clean_end(flags, tmp_path, monkeypatch):
         server.terminate()
         assert (server.communicate(timeout=30), server.returncode) == (("", ""), 0)
     assert not (tmp_path / "s").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "mode", "fast_mode"),
+    [
+        ("", "fastpool, native handler, ", None),
+        ("--asyncio --proto --ssl", "asyncio, protocol, TLS", None),
+        ("--asyncio", "asyncio, sockets", "--asyncio --proto"),
+        ("--asyncio --streams", "asyncio, streams", "--asyncio --proto"),
+        pytest.param("--addr 'file:a b'", "fastpool", None, marks=needs_unix),
+    ],
+)
+def test_a_server_names_its_mode_and_a_client_to_paste(flags, mode, fast_mode, tmp_path):
+    command = [sys.executable, BENCH / "echoserver.py", "--addr", " 127.0.0.1:0 "]
+    with running([*command, *shlex.split(flags)], cwd=tmp_path) as server:
+        said, _, client = server.stdout.readline().partition("another terminal:")
+        assert f"({mode}" in said
+        assert re.findall(r"slow mode .* use (.*?)\.", said) == ([fast_mode] if fast_mode else [])
+        words = [word.strip('"') for word in shlex.split(client, posix=not WINDOWS)]
+        assert messages_counted(run([*words, "--duration", 0.02]))[0] > 0
 
 
 def test_pool_mode_says_when_a_connection_has_to_wait():
@@ -155,31 +180,71 @@ def test_the_client_rejects_a_server_that_cheats(cheat, complaint):
         ("echoclient --msize 0", "--msize"),
         ("echoclient --addr UNUSED", "cannot connect"),
         ("compare --duration nan", "--duration"),
+        ("echoserver --addr 127..0.1:0", "127..0.1"),
+        ("echoclient --addr 127..0.1:1", "127..0.1"),
+        ("echoclient --addr http://127.0.0.1:1", "HOST:PORT"),
+        ("compare --output taken.json", "taken.json is a file"),
+        ("calls --output taken.json/below", "taken.json"),
+        ("compare --only nowhere", "nowhere"),
+        ("compare --against unbuilt", "unbuilt holds no fastpool"),
     ],
 )
-def test_a_mistake_gets_one_line(command, cause):
+def test_a_mistake_gets_one_line(command, cause, tmp_path):
+    (taken := tmp_path / "taken.json").write_text("kept")
     with socket.create_server(LOCAL) as busy, socket.socket() as unused:
         unused.bind(LOCAL)
         for name, sock in [("BUSY", busy), ("UNUSED", unused)]:
             command = command.replace(name, "{}:{}".format(*sock.getsockname()))
-        done = bench(*command.split())
-    assert done.returncode != 0
+        done = bench(*command.split(), cwd=tmp_path)
+    assert done.returncode != 0 and taken.read_text() == "kept"
     assert cause in done.stderr and done.stderr.count("\n") == 1
 
 
-def test_compare_skips_a_missing_peer_with_one_line(tmp_path):
+def compare(folder, *arguments, without=(), preamble=""):
+    """One short round, with no chart."""
     program = f"""if True:
-        import runpy, sys
-        sys.modules[{LOOP!r}] = sys.modules["matplotlib"] = None
+        import os, sys
+        sys.modules.update(dict.fromkeys({["matplotlib", *without]}))
         sys.path[0] = {str(BENCH)!r}
-        runpy.run_module("compare", run_name="__main__")
+        {preamble}
+        import cli, compare
+        cli.run(compare.main)
     """
-    done = run(
-        [sys.executable, "-c", program, "--only", "4 KiB, 1 c", "--rounds", 1, "--duration", 0.02],
-        cwd=tmp_path,
-    )
+    command = [sys.executable, "-c", program, "--rounds", 1, "--duration", 0.02, *arguments]
+    return run(command, cwd=folder)
+
+
+def saved_cells(folder, done):
+    assert done.returncode == 0, done.stderr
+    return json.loads((folder / "results" / "echo.json").read_bytes())["cells"]
+
+
+def test_compare_skips_a_missing_peer_with_one_line(tmp_path):
+    done = compare(tmp_path, "--only", "4 KiB, 1 c", without=[LOOP])
     assert done.returncode == 0, done.stderr
     assert done.stdout.count(LOOP) == 1 and "asyncio protocol" in done.stdout
+    assert "Targets" not in done.stdout  # each needs some cell that did not run
+    assert done.stdout.split("\n\n")[-1].startswith("fastpool Python against asyncio protocol: ")
+
+
+def test_compare_races_another_build_and_gives_latencies(tmp_path):
+    other = tmp_path / "other" / "fastpool"
+    shutil.copytree(Path(fastpool.__file__).parent, other, ignore=shutil.ignore_patterns("*.c"))
+    with (other / "__init__.py").open("a") as source:
+        source.write("Server.poller = 'marked'\n")
+    done = compare(tmp_path, "--only", "100 B, 100 c", "--against", "other")
+    (cell,) = saved_cells(tmp_path, done)
+    assert all(0 < each["p50_us"] <= each["p99_us"] for each in cell["contenders"].values())
+    modes = json.loads((tmp_path / "results" / "echo.json").read_bytes())["servers"]
+    marked = {who for who in cell["contenders"] if "marked" in modes[who]}
+    assert marked == {"other build native", "other build Python"}
+
+
+def test_compare_skips_the_cell_that_needs_wrk_with_one_line(tmp_path):
+    preamble = "os.environ['PATH'] = ''; import compare as c; c.GRID[1:] = c.CROWDS[:] = []"
+    done = compare(tmp_path, preamble=preamble)
+    assert len(saved_cells(tmp_path, done)) == 1
+    assert done.stdout.count("wrk") == 1 and "Skipping 'one request" in done.stdout
 
 
 def needs(*names):
@@ -189,6 +254,20 @@ def needs(*names):
         if not (shutil.which(name) or importlib.util.find_spec(name.replace("-", "_")))
     ]
     return pytest.mark.skipif(bool(missing), reason=f"needs {', '.join(missing)}")
+
+
+@needs("wrk")
+def test_a_wrong_reply_under_wrk_fails_the_run(monkeypatch):
+    monkeypatch.syspath_prepend(BENCH)
+    one_request = importlib.import_module("one_request")
+
+    def garble(conn, head):
+        one_request.answer(conn, head.lower())
+
+    with fastpool.Server(garble, LOCAL, framing=fastpool.Delimited(b"\r\n\r\n")) as server:
+        child = types.SimpleNamespace(port=server.address[1], cpu_seconds=float)
+        with pytest.raises(one_request.cli.Failure, match=r"wrong result: (\d+) .* of \1 "):
+            one_request.sample(shutil.which("wrk"), child, 1)
 
 
 @pytest.mark.slow

@@ -1,0 +1,39 @@
+"""Says who won a race, where, and by how much, in plain sentences."""
+
+import statistics
+from collections.abc import Sequence
+
+import harness
+
+
+def listed(cells: Sequence[harness.Cell], who: str, to: str) -> str:
+    return "; ".join(f"{cell.name} ({cell.ratio(who, to):.2f})" for cell in cells)
+
+
+def describe(cells: Sequence[harness.Cell], who: str, to: str) -> str:
+    """Empty if the two never met."""
+    cells = sorted((c for c in cells if c.has(who, to)), key=lambda cell: cell.ratio(who, to))
+    noisy = [cell for cell in cells if cell.noise(who, to) > harness.NOISY]
+    steady = [cell for cell in cells if cell.noise(who, to) <= harness.NOISY]
+    won = [cell for cell in steady if cell.ratio(who, to) > 1 + harness.TIE]
+    lost = [cell for cell in steady if cell.ratio(who, to) < 1 - harness.TIE]
+    tied = [cell for cell in steady if cell not in won and cell not in lost]
+
+    sentences = []
+    if len(won) == 1:
+        sentences.append(f"It was {won[0].ratio(who, to):.2f} times as fast at {won[0].name}.")
+    elif won:
+        mean = statistics.geometric_mean(cell.ratio(who, to) for cell in won)
+        sentences.append(
+            f"It won {len(won)} of {len(cells)} cells, where it was {mean:.2f} times as fast on "
+            f"average: least at {listed(won[:1], who, to)}, and most at "
+            f"{listed(won[-1:], who, to)}."
+        )
+    for group, opening in [
+        (tied, "They tied at"),
+        (lost, "It lost at"),
+        (noisy, "The run was too noisy to tell at"),
+    ]:
+        if group:
+            sentences.append(f"{opening} {listed(group, who, to)}.")
+    return f"{who} against {to}: {' '.join(sentences)}" if sentences else ""

@@ -1,0 +1,141 @@
+"""What the benchmarks make of their figures: verdicts, saved results and charts."""
+
+import argparse
+import importlib
+import json
+import shutil
+import sys
+import types
+
+import pytest
+from support import ROOT
+
+FORMAT_1 = ROOT / "tests" / "examples" / "format-1.json"  # as release 0.1.0 saved it
+STEADY, WILD = [99, 100, 100, 101, 100], [40, 70, 100, 130, 160]
+
+
+@pytest.fixture
+def bench(monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(ROOT / "examples" / "bench")
+    monkeypatch.chdir(tmp_path)
+    names = ["chart", "cli", "compare", "harness", "saved", "verdict"]
+    return types.SimpleNamespace(**{name: importlib.import_module(name) for name in names})
+
+
+@pytest.fixture
+def chart(bench, monkeypatch):
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["chart.py", *arguments])
+        bench.cli.run(bench.chart.main)
+
+    return run
+
+
+@pytest.fixture
+def report(bench, tmp_path):
+    return bench.harness.Report("made-up", argparse.Namespace(output=tmp_path, only="", rounds=5))
+
+
+def race(report, name, ratio, values=STEADY):
+    theirs, ours = iter(values), (ratio * value for value in values)
+    contenders = {"peer protocol": theirs.__next__, "fastpool native": ours.__next__}
+    return report.race(name, "messages/s", contenders)
+
+
+@pytest.mark.parametrize(
+    ("ratio", "values", "rounds", "outcome", "reason"),
+    [
+        (2, STEADY, 5, "met", ""),
+        (1, STEADY, 5, "MISS", ""),
+        (2, WILD, 5, "?", "too noisy"),
+        (1, WILD, 5, "?", "too noisy"),
+        (2, STEADY, 1, "?", "at least 3 rounds"),
+    ],
+)
+def test_no_kind_of_target_is_judged_on_noise(
+    report, capsys, ratio, values, rounds, outcome, reason
+):
+    report.options.rounds = rounds
+    cell = race(report, "cell", ratio, values)
+    report.expect(cell, "fastpool native", 1.5)
+    report.expect_mean("all", [cell], "fastpool native", 1.5, "peer protocol")
+    report.expect_worst("all", [cell], "fastpool native", 1.5, "peer protocol")
+    report.target("by hand", ratio, 1.5)
+    capsys.readouterr()
+    report.print_targets()
+    lines = capsys.readouterr().out.strip().splitlines()[1:]
+    assert [line.split()[0] for line in lines[:4]] == [outcome] * 4
+    assert [reason in line for line in lines[4:]] == [True] * bool(reason)
+
+
+def test_a_target_over_several_cells_needs_them_all(bench, report):
+    def judged():
+        report.targets.clear()
+        bench.compare.judge(report, "peer")
+        return [(round(target["measured"], 6), target["goal"]) for target in report.targets]
+
+    for cell, ratio in zip(bench.compare.CROWDS, [1, 2, 2, 4], strict=True):
+        assert judged() == []
+        race(report, bench.compare.cell_name(*cell), ratio)
+    assert judged() == [(2, 1.5)]
+
+
+def test_the_verdict_tells_wins_from_ties_losses_and_noise(bench, report):
+    for name, ratio in [("a", 4), ("b", 2.25), ("c", 1.02), ("d", 0.5)]:
+        race(report, name, ratio)
+    race(report, "e", 9, WILD)
+    assert bench.verdict.describe(report.cells, "fastpool native", "peer protocol") == (
+        "fastpool native against peer protocol: It won 2 of 5 cells, where it was 3.00 times as "
+        "fast on average: least at b (2.25), and most at a (4.00). They tied at c (1.02). "
+        "It lost at d (0.50). The run was too noisy to tell at e (9.00)."
+    )
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+def test_a_result_of_format_1_opens_however_it_was_saved_again(bench, encoding, tmp_path):
+    text = FORMAT_1.read_text("utf-8")
+    (path := tmp_path / "echo.json").write_text(text, encoding, newline="\r\n")
+    assert bench.saved.load(path) == json.loads(text)
+
+
+def test_a_result_of_format_1_is_drawn(chart, tmp_path):
+    pytest.importorskip("matplotlib")
+    shutil.copy(FORMAT_1, "echo.json")
+    chart("echo.json", "fastpool native")
+    ratio = json.loads(FORMAT_1.read_bytes())["cells"][0]["contenders"]["fastpool native"]["ratio"]
+    drawing = (tmp_path / "echo.svg").read_text("utf-8")
+    assert f"{ratio:.2f}  fastpool native" in drawing and "fastpool Python" not in drawing
+
+
+def cell_with(**changes):
+    cell = {"name": "c", "baseline": "a", "contenders": {"a": {"ratio": 1}, "b": {"ratio": 2}}}
+    return json.dumps({"format": 1, "cells": [cell | changes]}).encode()
+
+
+@pytest.mark.parametrize(
+    ("content", "contenders", "cause"),
+    [
+        (None, [], "No such file"),
+        (b"", [], "not the JSON"),
+        (b"\x89PNG\r\n" * 1000, [], "not the JSON"),
+        (cell_with()[:-20], [], "line 1"),
+        (b"[]", [], "no format number"),
+        (b'{"format": 2}', [], "its format is 2"),
+        (b'{"format": 1, "cells": null}', [], "no cells"),
+        (b'{"format": 1, "cells": [7]}', [], "cell 1 has no name"),
+        (cell_with(contenders=[]), [], "cell 1 has no contenders"),
+        (cell_with(contenders={"b": {"ratio": "2,5"}}), [], "no ratio for 'b'"),
+        (cell_with(), ["b", "typo"], "no contender 'typo', only 'a', 'b'"),
+        (cell_with(), ["a"], "'a' is the baseline"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_mistake_names_the_file_and_leaves_its_chart(chart, content, contenders, cause, tmp_path):
+    if content is not None:
+        (tmp_path / "echo.json").write_bytes(content)
+    (drawing := tmp_path / "echo.svg").write_text("kept")
+    with pytest.raises(SystemExit) as ending:
+        chart("echo.json", *contenders)
+    message = ending.value.code
+    assert "echo.json" in message and cause in message
+    assert len(message) < 200 and "\n" not in message and drawing.read_text() == "kept"
