@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs from a wheel, the sdist and a git URL, outside the checkout, and serves an echo from each.
+# Installs from a wheel, the sdist and a git URL, outside the checkout, and runs the README's example.
 source tools/common.sh
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -12,18 +12,23 @@ cd "$scratch"
 for source in *.whl *.tar.gz "git+file://$TOP"; do
     "$PYTHON" -m venv --clear venv
     venv/bin/python -m pip install -q --no-cache-dir "$source"
-    venv/bin/python -I - <<'PY'
-import pathlib, sys, fastpool
+    venv/bin/python -I - "$TOP/README.rst" <<'PY'
+import pathlib, re, subprocess, sys, textwrap, fastpool
 
 home = pathlib.Path(fastpool.__file__).parent
 assert home.is_relative_to(sys.prefix)
 assert all((home / name).exists() for name in ["py.typed", "__init__.pxd", "pool/_core.pyi"])
 assert pathlib.Path(fastpool.get_include(), "fastpool.h").exists()
-with fastpool.Server(fastpool.handlers.echo, "127.0.0.1:0") as server:
-    with fastpool.Client(server.address, framing=fastpool.Lines(), timeout=30) as client:
-        assert client.request(b"hello") == b"hello"
+
+block = r"\n\n((?:(?:   .*)?\n)+)"
+readme = pathlib.Path(sys.argv[1]).read_text("utf-8")
+example, promised = map(textwrap.dedent, re.search(f"code:: python{block}It prints::{block}", readme).groups())
+pathlib.Path("example.py").write_text(example, "utf-8")
+for launcher in [[], ["-m", "fastpool"]]:
+    printed = subprocess.check_output([sys.executable, "-I", *launcher, "example.py"], text=True, timeout=60)
+    assert printed.strip() == promised.strip(), printed
 PY
-    echo "Served an echo from $source"
+    echo "Ran the README's example from $source"
 done
 
 # The last of them again: users' C and Cython must build against what is installed.

@@ -119,7 +119,7 @@ def cell_name(label: str, connections: int) -> str:
 
 def race_echoes(report: harness.Report, loop: str) -> None:
     options = report.options
-    cells = dict.fromkeys(GRID if options.ssl else GRID + CROWDS)
+    cells = sorted({*GRID, *([] if options.ssl else CROWDS)}, key=lambda c: (SIZES[c[0]], c[1]))
     wanted = [cell for cell in cells if report.wants(cell_name(*cell))]
     if not wanted:
         return

@@ -1,0 +1,157 @@
+"""Writes every figure and chart of the README and the manual, from the results in docs/results.
+
+Name newly saved results to keep them there first, in place of their benchmark's earlier ones:
+python examples/bench/publish.py results/*.json
+"""
+
+import json
+import re
+import tomllib
+from pathlib import Path
+
+import bars
+import cli
+import figures
+import pages
+import saved
+from saved import Json
+
+FEWEST_ROUNDS = 5
+KEPT_FIGURES = ["median", "ratio", "spread", "cpu_us", "p50_us", "p99_us"]
+# The others can hold paths and passwords.
+KEPT_OPTIONS = ["rounds", "duration", "full", "ssl", "idle"]
+
+
+def compact(path: Path) -> Json:
+    """What the pages need of a saved result, to four digits."""
+    result = saved.load(path)
+    try:
+        options, hardware = result["options"], result["hardware"]
+        if options.get("quick") or options["rounds"] < FEWEST_ROUNDS:
+            raise cli.Failure(
+                f"{path} is from a trial: it takes {FEWEST_ROUNDS} rounds, no --quick"
+            )
+        name = result["benchmark"]
+        if not re.fullmatch(r"\w[\w-]*", name):
+            raise cli.Failure(
+                f"{path} is of a benchmark called {name!r:.60}, which is no file name"
+            )
+        if "free-threaded" in result["versions"]["python"]:
+            name = name.removesuffix(figures.NO_GIL) + figures.NO_GIL
+        return {
+            "format": saved.FORMAT,
+            "benchmark": name,
+            "date": result["date"],
+            "hardware": {
+                "cpu": hardware["cpu"],
+                "cores": hardware["cores"],
+                "system": re.sub(r"-(\d+(?:\.\d+)?).*", r" \1", hardware["system"]),
+            },
+            "versions": result["versions"],
+            "options": {key: options[key] for key in KEPT_OPTIONS if key in options},
+            "servers": published(result.get("servers", {})),
+            "cells": list(map(compact_cell, result["cells"])),
+        }
+    except KeyError as error:
+        raise cli.Failure(f"{path} is not a whole saved benchmark: it has no {error}") from None
+    except (AttributeError, TypeError, ValueError) as error:
+        raise cli.Failure(f"{path} has a value of the wrong kind: {error}") from None
+
+
+def published(by_contender: Json) -> Json:
+    return {who: each for who, each in by_contender.items() if not who.startswith("other build")}
+
+
+def compact_cell(cell: Json) -> Json:
+    contenders = {
+        who: {
+            key: float(f"{each[key]:.4g}")
+            for key in KEPT_FIGURES
+            if key in KEPT_FIGURES[:3] or each.get(key) is not None
+        }
+        for who, each in published(cell["contenders"]).items()
+    }
+    return {key: cell[key] for key in ("name", "unit", "baseline")} | {"contenders": contenders}
+
+
+def gathered(paths: list[Path]) -> dict[str, Json]:
+    """By benchmark. Several files of one, as from runs with --only, are joined."""
+    results: dict[str, Json] = {}
+    for path in paths:
+        result = compact(path)
+        first = results.setdefault(result["benchmark"], result)
+        if any(first[key] != result[key] for key in ("hardware", "versions", "options")):
+            raise cli.Failure(f"{path} has other hardware, versions or options than its other part")
+        cells = {cell["name"]: cell for cell in first["cells"] + result["cells"]}
+        first.update(cells=list(cells.values()), servers=result["servers"] | first["servers"])
+    return results
+
+
+def as_text(result: Json) -> str:
+    """JSON with a line for each cell."""
+    head = json.dumps({key: value for key, value in result.items() if key != "cells"})
+    cells = ",\n".join(json.dumps(cell, separators=(",", ":")) for cell in result["cells"])
+    return f'{head[:-1]}, "cells": [\n{cells}\n]}}\n'
+
+
+def filled(path: Path, **regions: str) -> str:
+    """The page, with new text between each ``.. begin NAME`` and ``.. end NAME``."""
+    page = path.read_text("utf-8")
+    for name, text in regions.items():
+        found = re.search(rf"^\.\. begin {name}\b.*\n((?:.*\n)*?)\.\. end {name}$", page, re.M)
+        if not found:
+            raise cli.Failure(f"{path} has lost its '.. begin {name}' or '.. end {name}' line")
+        page = f"{page[: found.start(1)]}\n{text}\n\n{page[found.end(1) :]}"
+    return page
+
+
+def outputs(root: Path, results: dict[str, Json]) -> dict[Path, str]:
+    docs = root / "docs"
+    layout = tomllib.loads((docs / "results" / "layout.toml").read_text("utf-8"))
+    sections = figures.sections(layout, results)
+    for row in layout["headline"]:
+        if row["benchmark"] in results and figures.headline(row, results) is None:
+            print(f"No saved cell matches the README's row {row['work']!r}.")
+    readme, overview, tables = root / "README.rst", docs / "performance.rst", docs / "figures.rst"
+    return {
+        readme: filled(readme, headlines=pages.headlines(layout, results, sections)),
+        overview: filled(
+            overview,
+            charts=pages.charts(layout, sections),
+            losses=pages.lost(sections),
+            machine=pages.machine(results),
+        ),
+        tables: filled(tables, tables=pages.tables(results, sections)),
+        **{docs / "results" / f"{name}.json": as_text(each) for name, each in results.items()},
+        **{docs / "charts" / f"{s.name}.svg": bars.draw(s.charted) for s in sections if s.charted},
+    }
+
+
+def main() -> None:
+    parser = cli.Parser(__doc__)
+    add = parser.add_argument
+    add("results", nargs="*", type=Path)
+    add("--check", action="store_true", help="write nothing, and fail if a file would change")
+    add("--root", type=Path, default=Path(__file__).resolve().parents[2], help="(this checkout)")
+    options = parser.parse_args()
+    docs = options.root / "docs"
+    results = gathered(sorted(docs.glob("results/*.json"))) | gathered(options.results)
+    if not results:
+        raise cli.Failure(f"{docs / 'results'} holds no results; name some")
+    texts = outputs(options.root, dict(sorted(results.items())))
+    changed = [p for p, text in texts.items() if not p.exists() or p.read_text("utf-8") != text]
+    unused = sorted(set(docs.glob("charts/*.svg")) - set(texts))
+    if options.check and changed + unused:
+        names = ", ".join(path.name for path in changed + unused)
+        raise cli.Failure(f"these differ from what the saved results give: {names}")
+    for path in changed:
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(texts[path], "utf-8", newline="\n")
+        print(f"Wrote {path}")
+    for path in unused:
+        path.unlink()
+        print(f"Removed {path}")
+
+
+if __name__ == "__main__":
+    cli.run(main)

@@ -1,0 +1,113 @@
+"""The figures in the README and the manual are what publish.py writes from the saved results."""
+
+import json
+import shutil
+import sys
+from xml.etree import ElementTree
+
+import pytest
+from support import ROOT, run
+
+FORMAT_1 = ROOT / "tests" / "examples" / "format-1.json"
+ODD_NAME = "1. <b> & *stars* `ticks` |bars| link_"
+
+
+def publish(*arguments):
+    return run([sys.executable, ROOT / "examples" / "bench" / "publish.py", *arguments])
+
+
+@pytest.fixture
+def root(tmp_path):
+    """The pages and their layout, with no results."""
+    shutil.copy(ROOT / "README.rst", tmp_path)
+    shutil.copytree(ROOT / "docs", tmp_path / "docs", ignore=shutil.ignore_patterns("*.json"))
+    return tmp_path
+
+
+def result(path, benchmark, cells, **options):
+    """Each cell is given as its contenders' ratios, the baseline's first."""
+    saved = json.loads(FORMAT_1.read_bytes())
+    saved["benchmark"] = benchmark
+    saved["options"] |= {"rounds": 5, **options}
+    saved["cells"] = [
+        {
+            "name": name,
+            "unit": "messages/s",
+            "baseline": next(iter(ratios)),
+            "contenders": {
+                who: {"median": 1000 * ratio, "ratio": ratio, "spread": 0.01}
+                for who, ratio in ratios.items()
+            },
+        }
+        for name, ratios in cells.items()
+    ]
+    path.write_text(json.dumps(saved))
+    return path
+
+
+def words(path):
+    return " ".join(path.read_text("utf-8").split())
+
+
+def test_the_pages_are_what_the_saved_results_give():
+    done = publish("--check")
+    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+def test_parts_of_a_run_are_joined_and_a_figure_changed_by_hand_is_found(root):
+    def echo(ratio):
+        return {"uvloop protocol": 1, "fastpool native": ratio, "other build native": 9}
+
+    parts = [
+        result(root / f"{number}.json", "echo", {f"{number} B, x": echo(ratio)}, against="/secret")
+        for number, ratio in enumerate([1.25, 5])
+    ]
+    assert publish("--root", root, *parts).returncode == 0
+    readme = root / "README.rst"
+    assert "Echo, native handler trivial uvloop's protocol server 2.50 =" in words(readme)
+    assert [path.name for path in root.glob("docs/charts/*")] == ["echo.svg"]
+    assert "Real work -" not in words(root / "docs" / "performance.rst")
+    kept = words(root / "docs" / "results" / "echo.json")
+    assert "secret" not in kept and "other build" not in kept
+
+    assert publish("--root", root, "--check").returncode == 0
+    readme.write_text(readme.read_text("utf-8").replace("2.50", "3.50"), "utf-8")
+    assert publish("--root", root, "--check").stderr.endswith("give: README.rst\n")
+    assert "3.50" in words(readme)
+
+
+def test_an_unknown_benchmark_gets_a_chart_a_table_and_its_losses(root):
+    cells = {
+        ODD_NAME: {"peer": 1, "fastpool": 2, "rival": 4},
+        "tied": {"peer": 1, "fastpool": 0.97, "fastpool, adaptive=False": 0.1},
+    }
+    assert publish("--root", root, result(root / "new.json", "new", cells)).returncode == 0
+    labels = ElementTree.parse(root / "docs" / "charts" / "more-new.svg").getroot().itertext()
+    assert ODD_NAME in " ".join(" ".join(labels).split())
+    assert "adaptive=False 100 0.10" in words(root / "docs" / "figures.rst")
+    page = words(root / "docs" / "performance.rst")
+    assert page.count(" is behind ") == 1 and "fastpool is behind **rival**: " in page
+
+    core = pytest.importorskip("docutils.core")
+    for name, text in [("performance", f"{ODD_NAME} (0.50)"), ("figures", ODD_NAME)]:
+        source = (root / "docs" / f"{name}.rst").read_text("utf-8")
+        tree = core.publish_doctree(source, settings_overrides={"halt_level": 2})
+        assert text in " ".join(tree.astext().split())
+
+
+@pytest.mark.parametrize(
+    ("benchmark", "options", "cause"),
+    [
+        ("echo", {"rounds": 4}, "5 rounds"),
+        ("pool", {"quick": True}, "--quick"),
+        ("../echo", {}, "no file name"),
+        ("echo", {"rounds": "five"}, "wrong kind"),
+    ],
+)
+def test_a_result_that_is_not_fit_to_publish_changes_nothing(root, benchmark, options, cause):
+    path = result(root / "trial.json", benchmark, {"cell": {"peer": 1}}, **options)
+    done = publish("--root", root, path)
+    assert done.returncode == 1 and done.stderr.count("\n") == 1
+    assert "trial.json" in done.stderr and cause in done.stderr
+    assert words(root / "README.rst") == words(ROOT / "README.rst")
+    assert not list(root.glob("docs/**/*.json"))
