@@ -32,7 +32,7 @@ def offer_files(app: Sphinx, tree: nodes.document) -> None:
         elif Path(app.srcdir, target).is_dir():
             link.replace_self(nodes.literal(text=link.astext()))
         else:
-            link.replace_self(addnodes.download_reference("", *link.children, reftarget=target))
+            link.replace_self(addnodes.download_reference("", "", *link.children, reftarget=target))
 
 
 def link_pages(app: Sphinx, tree: nodes.document, here: str) -> None:

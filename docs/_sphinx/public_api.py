@@ -143,7 +143,7 @@ class PublicApi(SphinxDirective):
     optional_arguments = 99
 
     def run(self) -> list[nodes.Node]:
-        done: set[str] = self.env.current_document.setdefault("public_api", set())
+        done: Any = self.env.current_document.setdefault("public_api", set())
         homes = {name: locate(name)[0] for name in fastpool.__all__}
         names = [
             name

@@ -11,7 +11,8 @@ import figures
 
 WIDTH, LEFT, RIGHT = 760, 210, 545  # the bars lie between the last two
 BAR, GAP = 15, 11
-OURS, RIVAL, INK = ["#0b62b0", "#58aee6"], "#b4b9c0", "#1f2328"
+LETTERS = 28  # that fit to the left of the bars
+OURS, RIVAL, INK = ["#0b62b0", "#58aee6", "#123a66"], "#b4b9c0", "#1f2328"
 WIDEST_LINEAR = 15
 
 
@@ -44,9 +45,9 @@ def draw(cells: list[figures.Cell]) -> str:
     colours = dict(zip(dict.fromkeys(who for c in cells for who in c.ours), itertools.cycle(OURS)))
     shapes, labels, y = [], [], 40.0
     for cell, group in zip(cells, groups, strict=True):
-        name = textwrap.wrap(cell.label, 32)
+        name = textwrap.wrap(cell.label, LETTERS)
         if cell.baseline != usual:
-            name += textwrap.wrap(f"(against {cell.baseline})", 32)
+            name += textwrap.wrap(f"(against {cell.baseline})", LETTERS)
         height = BAR * max(len(group), len(name))
         for row, line in enumerate(name):
             top = y + (height - BAR * len(name)) / 2 + BAR * row

@@ -125,6 +125,8 @@ def losses(section: Section) -> list[Loss]:
 
 
 def times(ratio: float) -> str:
+    if ratio < 0.1:
+        return f"{ratio:.2g}"
     return f"{ratio:,.{0 if ratio >= 20 else 1 if ratio >= 3 else 2}f}"
 
 
