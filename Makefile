@@ -5,7 +5,7 @@ SOURCES := setup.py $(shell find csrc fastpool -name '*.[ch]' -o -name '*.pyx' -
 BENCH := $(RUN) examples/bench
 
 .PHONY: bench bench-pool bench-programs bench-workloads bench-services test test-pythons \
-	test-windows test-install lint sanitize fuzz soak coverage clean
+	test-windows test-install docs lint sanitize fuzz soak coverage clean
 # Keeps the stamps that say which extras are installed.
 .SECONDARY:
 
@@ -36,7 +36,10 @@ test-pythons test-windows sanitize coverage: .venv/built .venv/has-test
 test-install: $(RUN)
 	tools/check_install.sh
 
-lint: .venv/has-lint .venv/has-test .venv/has-bench .venv/has-examples
+docs: .venv/built .venv/has-docs
+	tools/docs.sh
+
+lint: .venv/has-lint .venv/has-test .venv/has-bench .venv/has-examples .venv/has-docs
 	tools/lint.sh
 
 fuzz:
