@@ -4,7 +4,6 @@ import contextlib
 import functools
 import random
 import socket
-import statistics
 
 import chart
 import cli
@@ -60,13 +59,14 @@ def main() -> None:
             kvstore, "--addr", where[compare.NATIVE], "--handler", "native"
         ),
     }
+    cells: dict[int, list[harness.Cell]] = {1: [], PIPELINE: []}
     with contextlib.ExitStack() as stack:
         for who, command in commands.items():
             stack.enter_context(processes.foreign(command, ports[who]))
             redis_load.run(
                 ports[who], "set", 4, PIPELINE, 64_000, *KEYS
             )  # so that reads find values
-        for pipeline in (1, PIPELINE):
+        for pipeline, raced in cells.items():
             for test in ("get", "set"):
                 for clients in CLIENTS:
                     paced = {
@@ -75,29 +75,22 @@ def main() -> None:
                         )
                         for who, port in ports.items()
                     }
-                    report.race(
+                    cell = report.race(
                         f"{test.upper()}, {clients} client{'s' * (clients > 1)}"
                         + ", pipelined" * (pipeline > 1),
                         "commands/s",
                         {who: functools.partial(run, *KEYS) for who, run in paced.items()},
                     )
+                    raced.append(cell)
         for port in ports.values():
             check_store(port)
 
-    for pipelined in (False, True):
-        cells = [cell for cell in report.cells if cell.name.endswith("pipelined") == pipelined]
-        goals = [
-            (compare.NATIVE, REDIS, 1),
-            (compare.PYTHON, loop, 1),
-            *[(compare.NATIVE, loop, 3)] * pipelined,
-        ]
-        for who, to, goal in goals if cells else []:
-            mean = statistics.geometric_mean(cell.ratio(who, to) for cell in cells)
-            report.target(
-                f"{who} / {to}, {'pipelined' if pipelined else 'one at a time'}, geometric mean",
-                mean,
-                goal,
-            )
+    for pipeline, raced in cells.items():
+        name = "pipelined" if pipeline > 1 else "one at a time"
+        report.expect_mean(name, raced, compare.NATIVE, 1, REDIS)
+        report.expect_mean(name, raced, compare.PYTHON, 1, loop)
+        report.expect_worst(name, raced, compare.PYTHON, 1, loop)
+    report.expect_mean("pipelined", cells[PIPELINE], compare.NATIVE, 3, loop)
     chart.draw(report.finish())
 
 

@@ -12,6 +12,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+import blocking
+import blocking_server
 import chart
 import cli
 import compare
@@ -21,6 +23,8 @@ import processes
 import redis_load
 
 OURS = "fastpool"
+THREADS = blocking.THREADS
+MAY_BLOCK = ("--may-block", blocking_server.THREADS)
 
 
 def workload(name: str, *flags: object) -> list[str]:
@@ -68,6 +72,7 @@ def race_lines(report: harness.Report, loop: str) -> None:
         f"{loop} streams": workload("streams", "--loop", loop),
         f"{loop} batched by hand": workload("lines", "--loop", loop),
         OURS: workload("lines"),
+        THREADS: workload("lines", *MAY_BLOCK),
     }
     with contextlib.ExitStack() as stack:
         servers = {
@@ -86,6 +91,7 @@ def race_lines(report: harness.Report, loop: str) -> None:
             check_lines(server)
     report.expect(cell, OURS, 20)
     report.expect(cell, OURS, 1, f"{loop} batched by hand")
+    report.expect(cell, THREADS, 1.25, f"{loop} batched by hand")
 
 
 def resident_bytes(server: processes.Child) -> int:
@@ -104,6 +110,18 @@ def idle_clients(server: processes.Child, count: int) -> Iterator[None]:
             sock.sendall(message := b"%8d" % index)
             harness.check(sock.recv(9) == message, "an idle client's echo differs")
         yield
+
+
+def thread_count(server: processes.Child) -> int:
+    server.cpu_seconds()  # so that the thread which answers that has started
+    return len(list(Path(f"/proc/{server.process.pid}/task").iterdir()))
+
+
+def expect_rest(report: harness.Report, server: processes.Child, who: str) -> None:
+    before = server.cpu_seconds()
+    time.sleep(report.options.duration)
+    share = (server.cpu_seconds() - before) / report.options.duration
+    report.target(f"CPU of an idle server, in percent, {who}", 100 * share, 0.5, at_most=True)
 
 
 def race_idle(report: harness.Report, loop: str) -> None:
@@ -151,10 +169,14 @@ def race_idle(report: harness.Report, loop: str) -> None:
             },
         )
         report.expect(cell, "with them", 0.9)
-        before = crowded.cpu_seconds()
-        time.sleep(duration)
-        share = (crowded.cpu_seconds() - before) / duration
-        report.target("CPU of an idle server, in percent", 100 * share, 0.5, at_most=True)
+        expect_rest(report, crowded, OURS)
+
+    with processes.Child(workload("python", *MAY_BLOCK)) as server:
+        before = thread_count(server)
+        with idle_clients(server, count):
+            name = f"threads that {count:,} idle connections add, {THREADS}"
+            report.target(name, thread_count(server) - before, 0, at_most=True, noise=0)
+            expect_rest(report, server, THREADS)
 
 
 def main() -> None:
@@ -167,6 +189,7 @@ def main() -> None:
     )
     loop = compare.baseline_loop()
 
+    blocking.race(report, loop)
     race_lines(report, loop)
     for name, kind, size, connections, goal in [
         ("echo beside a busy Python thread", "busy", 1000, 5, 8),
@@ -174,7 +197,11 @@ def main() -> None:
         ("work handed to a pool", "offload", 1000, 100, 3),
     ]:
         commands = {loop: workload(kind, "--loop", loop), OURS: workload(kind)}
-        report.expect(race_echoes(report, name, commands, size, connections), OURS, goal)
+        if kind == "zlib":
+            commands[THREADS] = workload(kind, *MAY_BLOCK)
+        cell = race_echoes(report, name, commands, size, connections)
+        report.expect(cell, OURS, goal)
+        report.expect(cell, THREADS, 1.7)
     if harness.installed("trustme"):
         commands = {
             loop: compare.echo_server(f"--{loop}", "--proto", "--ssl"),
@@ -189,10 +216,12 @@ def main() -> None:
     commands = {
         "1 worker": workload("python", "--threads", 1),
         "2 workers": workload("python", "--threads", 2),
+        THREADS: workload("python", *MAY_BLOCK),
     }
     cell = race_echoes(report, "a CPU-heavy Python handler", commands, 1000, 4)
     if not harness.gil_enabled():
         report.expect(cell, "2 workers", 1.6)
+        report.expect(cell, THREADS, 1.7)
     race_idle(report, loop)
     chart.draw(report.finish())
 

@@ -74,9 +74,11 @@ def main() -> None:
     options = parser.parse_args()
     if not 0 < options.max_memory < 2**40:
         parser.error("--max-memory must be a number of MiB above 0")
-    make = native_handler if options.handler == "native" else python_handler
     try:
-        fastpool.serve(make(options.max_memory << 20), options.addr)
+        if options.handler == "native":  # it never blocks and needs no GIL, so it gets every core
+            fastpool.serve(native_handler(options.max_memory << 20), options.addr)
+        else:
+            fastpool.serve(python_handler(options.max_memory << 20), options.addr, threads=32)
     except (OSError, ValueError) as error:
         sys.exit(f"{parser.prog}: {error}")
 
