@@ -97,7 +97,6 @@ static bool receive_once(fp_conn *conn, size_t most, fp_traffic *traffic) {
     size_t size = fp_stream_read_limit(stream, most);
     if (room && !size && !(size = rest_of_message(conn, room, most)))
         return false;
-    conn->handle.events &= ~(unsigned)FP_READ;
     conn->peeked = 0;
     int error =
         room ? fp_socket_receive(conn->handle.watch.socket, room, size, &size) : FP_NO_MEMORY;
@@ -123,8 +122,14 @@ void fp_conn_receive(fp_conn *conn, size_t size, fp_traffic *traffic) {
     if (!(events & (FP_READ | FP_HANGUP)) && !conn->due)
         return;
     if (fp_stream_wants_input(&conn->stream) && receive_once(conn, size, traffic))
-        return;
-    fp_conn_check_hangup(conn);
+        conn->handle.events &= ~(unsigned)FP_READ;
+    else
+        fp_conn_check_hangup(conn);
+}
+
+void fp_conn_receive_away(fp_conn *conn, size_t size, fp_traffic *traffic) {
+    if (fp_stream_wants_input(&conn->stream))
+        receive_once(conn, size, traffic);
 }
 
 void fp_conn_send(fp_conn *conn, fp_traffic *traffic) {

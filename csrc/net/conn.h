@@ -24,7 +24,7 @@ typedef struct {
     uint8_t stop_stage; /* its owner's */
 
     /* For a team. While it is away, the loop's thread leaves the stream and `retrying` alone. */
-    fp_atomic away; /* one more than the index of the thread that has its turn, or 0 */
+    fp_atomic away; /* one more than the index of the thread that has its turn, or FP_WAITING */
     fp_link waiting;
 } fp_conn;
 
@@ -41,8 +41,11 @@ void fp_conn_check_hangup(fp_conn *conn);
 /* Ends the stream's turn, and arranges the next. Returns true if the stream has ended: it has then
  * left the loop, and its socket is the caller's to close. */
 bool fp_conn_end_turn(fp_conn *conn, fp_time now);
-/* For a thread that has the turn and not the loop: sends, and ends the turn. Returns false if the
- * loop has more to do than to go on reading and to bring a turn at `timer_due`. */
+
+/* These two are for a thread that has the turn and not the loop. The second sends, and ends the
+ * turn. It returns false if the loop has more to do than to go on reading, and to bring a turn at
+ * `timer_due`. */
+void fp_conn_receive_away(fp_conn *conn, size_t size, fp_traffic *traffic);
 bool fp_conn_end_turn_away(fp_conn *conn, fp_time timer_due, fp_traffic *traffic);
 
 #endif

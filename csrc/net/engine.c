@@ -32,9 +32,7 @@ static void release_resources(fp_engine *engine) {
 
 int fp_engine_create(const fp_config *config, fp_socket listener, fp_engine **result) {
     const fp_backend *backend = fp_backend_at(config->poller);
-    size_t team_size = config->threads ? thread_count(config) : 0;
-    fp_engine *engine = fp_allocate_zeroed(sizeof *engine + config->workers * sizeof(fp_worker) +
-                                           team_size * sizeof(fp_team_thread));
+    fp_engine *engine = fp_allocate_zeroed(sizeof *engine + config->workers * sizeof(fp_worker));
     int error = FP_OK;
     if (!engine)
         return FP_NO_MEMORY;
@@ -47,9 +45,8 @@ int fp_engine_create(const fp_config *config, fp_socket listener, fp_engine **re
     engine->workers = (fp_worker *)(engine + 1);
     for (size_t i = 0; i < config->workers && !error; i++)
         error = fp_worker_open(&engine->workers[i], shared, backend);
-    if (!error && team_size)
-        error = fp_team_open(&engine->team, engine->workers,
-                             (fp_team_thread *)(engine->workers + config->workers), team_size);
+    if (!error && config->threads)
+        error = fp_team_open(&engine->team, engine->workers, thread_count(config));
     if (!error && listener != FP_NO_SOCKET)
         error = fp_acceptor_open(&engine->acceptor, shared, engine->workers, backend, listener);
     if (error)
@@ -63,6 +60,7 @@ void fp_engine_destroy(fp_engine *engine) {
     if (fp_load(&engine->disowned))
         return; /* the parent's threads may have left any of it half-written */
     release_resources(engine);
+    fp_team_free(&engine->team);
     fp_free(engine);
 }
 
@@ -109,7 +107,7 @@ void fp_engine_step_aside(fp_engine *engine, size_t thread) {
 }
 
 fp_stream *fp_engine_running_stream(fp_engine *engine, size_t thread) {
-    fp_conn *conn = engine->team.threads[thread].conn;
+    fp_conn *conn = engine->team.threads[thread].running->conn;
     return conn ? &conn->stream : NULL;
 }
 

@@ -1,18 +1,20 @@
 #include "net/handover.h"
 
-/* A turn that two ticks in a row find has lost the loop. Both, with the system's slack, must fit in
- * the millisecond for which it may delay others. */
-#define TICK (300 * FP_MICROSECOND)
-/* While callbacks often block, one that lasts this long is taken to have blocked. */
-#define ALERT_PATIENCE (20 * FP_MICROSECOND)
-#define ALERT_TICK (10 * FP_MICROSECOND)
+/* A turn that lasts this long loses the loop. With the system's slack, it must fit in the
+ * millisecond for which a callback may delay others. */
+#define PATIENCE (800 * FP_MICROSECOND)
+/* While callbacks often block. Waking on a CPU that has gone idle can take a virtual machine longer
+ * than all of this, so where spinning is allowed, the watcher spins while callbacks keep coming. */
+#define ALERT_PATIENCE (25 * FP_MICROSECOND)
+#define ALERT_INTERVAL (20 * FP_MICROSECOND)
+#define ALERT_SPIN (300 * FP_MICROSECOND)
 /* The watcher stops after this long with no callback. */
 #define WATCH_ON (2 * FP_MILLISECOND)
 
 #define ONE_TURN (INT64_C(1) << 32)
 
 static fp_team_thread *thread_of(fp_workspace *space) {
-    return FP_CONTAINER(space, fp_team_thread, space);
+    return FP_CONTAINER(space, fp_slot, space)->thread;
 }
 
 static fp_loop *loop_of(fp_team *team) { return &team->worker->loop; }
@@ -48,7 +50,12 @@ static void end_watched_turn(fp_team *team) {
  * has the loop until it lets go of that. */
 static void send_away(fp_team *team) {
     fp_team_thread *thread = team->leader;
-    fp_conn *conn = thread->conn;
+    if (team->handled) { /* or else it is in `closed`, with its own slot */
+        fp_slot *own = thread->slot;
+        thread->slot = team->batch[team->handled - 1];
+        team->batch[team->handled - 1] = own;
+    }
+    fp_conn *conn = thread->slot->conn;
     end_watched_turn(team);
     team->leader = NULL;
     thread->in_callback = true;
@@ -65,42 +72,41 @@ static void send_away(fp_team *team) {
         fp_loop_schedule(loop_of(team), &conn->handle);
 }
 
-static bool stays_in_call(fp_team *team, int64_t call) {
-    /* It yields, because it may have taken the leader's CPU in order to look. */
-    for (fp_time end = fp_now() + ALERT_PATIENCE; fp_load64(&team->call) == call; fp_yield())
-        if (fp_now() >= end)
-            return true;
+/* Returns whether the watcher may stop. The leader writes `call` and then reads `is_watched`. This
+ * does the reverse, so one of the two sees the other. */
+static bool stop_watching(fp_team *team, int64_t seen) {
+    fp_store(&team->is_watched, false);
+    if (fp_load64(&team->call) == seen)
+        return true;
+    fp_store(&team->is_watched, true);
     return false;
 }
 
 /* Returns the call that has lasted too long, or 0 when it is woken or there is nothing to watch. */
 static int64_t watch(fp_team_thread *self) {
     fp_team *team = self->team;
-    int64_t seen = fp_load64(&team->call);
-    for (fp_time now = fp_now(), changed_at = now, seen_at = now;;) {
-        bool alert = fp_tempo_is_alert(&team->tempo, now);
-        if (fp_park(&self->parker, now + (alert ? ALERT_TICK : TICK)))
-            return 0;
-        now = fp_now();
+    int64_t seen = -1;
+    for (fp_time changed_at = 0; !fp_unparked(&self->parker);) {
         int64_t call = fp_load64(&team->call);
-        bool same_turn = call / ONE_TURN == seen / ONE_TURN;
-        if (call % 2 &&
-            ((same_turn && now - seen_at >= TICK) || (alert && stays_in_call(team, call))))
+        bool in_turn = call % ONE_TURN;
+        fp_time now = fp_now(), began = in_turn ? fp_load64(&team->began) : now;
+        bool alert = fp_tempo_is_alert(&team->tempo, now);
+        fp_time due = began + (alert ? ALERT_PATIENCE : PATIENCE);
+        if (call % 2 && now >= due)
             return call;
         if (call != seen)
             changed_at = now;
-        if (!same_turn)
-            seen_at = now;
         seen = call;
-        if (call % ONE_TURN || now - changed_at < WATCH_ON)
-            continue;
-        /* The leader writes `call` and then reads `is_watched`. We do the reverse, so one of us
-         * sees the other. */
-        fp_store(&team->is_watched, false);
-        if (fp_load64(&team->call) == seen)
-            return 0;
-        fp_store(&team->is_watched, true);
+        if (!in_turn && now - changed_at >= WATCH_ON && stop_watching(team, seen))
+            break;
+        if (alert && loop_of(team)->spins && now - changed_at < ALERT_SPIN)
+            fp_yield();
+        else if (due <= now) /* it is in our own code, and can lose the loop only in a callback */
+            fp_park(&self->parker, now + PATIENCE / 4);
+        else
+            fp_park(&self->parker, alert ? now + ALERT_INTERVAL : due);
     }
+    return 0;
 }
 
 static void unlock_and_watch(fp_team_thread *self) {
@@ -166,6 +172,7 @@ static bool leave_early(fp_team_thread *self) {
 static void begin_watched_turn(fp_team_thread *self) {
     fp_team *team = self->team;
     self->call = (fp_load64(&team->call) / ONE_TURN + 1) % INT32_MAX * ONE_TURN + 1;
+    fp_count(&team->began, self->began - fp_load64(&team->began));
     fp_store64(&team->call, self->call); /* see watch() */
     if (fp_load(&team->is_watched))
         return;
@@ -176,11 +183,12 @@ static void begin_watched_turn(fp_team_thread *self) {
 
 static void lend_connection(fp_team_thread *self) {
     fp_team *team = self->team;
-    bool has_output = self->conn->stream.out.staged > 0;
+    fp_conn *conn = self->running->conn;
+    bool has_output = conn->stream.out.staged > 0;
     self->began = fp_now();
     fp_lock(&team->lock);
     if ((has_output || self->needs_tending) && !self->is_detached)
-        fp_loop_post(loop_of(team), &self->conn->handle);
+        fp_loop_post(loop_of(team), &conn->handle);
     self->needs_tending = false;
     self->in_callback = true;
     fp_unlock(&team->lock);
@@ -190,12 +198,14 @@ void fp_before_callback(fp_workspace *space) {
     fp_team_thread *self = thread_of(space);
     if (is_forked(self->team))
         return;
-    if (!self->calls++) {
+    bool first = !self->calls++;
+    if (first)
         self->first_began = self->began = fp_now();
+    if (self->knows_away) {
+        lend_connection(self);
+    } else if (first) {
         if (!leave_early(self))
             begin_watched_turn(self);
-    } else if (self->knows_away) {
-        lend_connection(self);
     } else {
         self->call += 2;
         fp_count(&self->team->call, 1); /* releases the turn to a watcher's replacement of it */
@@ -242,43 +252,79 @@ void fp_step_aside(fp_team_thread *self) {
     }
 }
 
-void fp_note_turn(fp_team_thread *self) {
+fp_time fp_note_turn(fp_team_thread *self) {
     fp_team *team = self->team;
     if (!self->calls)
-        return;
+        return 0;
     fp_time now = fp_now(), each = (now - self->first_began) / self->calls;
     self->calls = 0;
     if (!self->knows_away)
         end_watched_turn(team);
-    if (!self->knows_away && !fp_tempo_cares(&team->tempo, each))
-        return;
-    fp_lock(&team->lock);
-    fp_tempo_note_turn(&team->tempo, now, each, self->is_early);
-    self->is_early = false;
-    fp_unlock(&team->lock);
+    if (self->knows_away || fp_tempo_cares(&team->tempo, each)) {
+        fp_lock(&team->lock);
+        fp_tempo_note_turn(&team->tempo, now, each);
+        fp_unlock(&team->lock);
+    }
+    return now;
 }
 
-void fp_come_back(fp_team_thread *self, bool needs_loop) {
+static fp_conn *oldest_waiting(fp_team *team) {
+    return fp_list_empty(&team->waiting) ? NULL
+                                         : FP_CONTAINER(team->waiting.next, fp_conn, waiting);
+}
+
+static void stop_waiting(fp_team *team, fp_conn *conn, int32_t away) {
+    fp_unlink(&conn->waiting);
+    fp_add(&team->waiting_count, -1);
+    fp_store(&conn->away, away);
+}
+
+/* By way of the leader, each of them would wait for two wake-ups, and no two could overlap. */
+static fp_conn *go_straight_on(fp_team_thread *self) {
     fp_team *team = self->team;
+    fp_conn *conn = oldest_waiting(team);
+    if (!conn || conn == team->tended || fp_load(&team->has_ended) ||
+        !fp_tempo_take_place(&team->tempo))
+        return NULL;
+    stop_waiting(team, conn, (int32_t)(self - team->threads) + 1);
+    self->is_early = self->needs_loop = true;
+    self->needs_tending = conn->stream.limits->reply_timeout < FP_NEVER;
+    return conn;
+}
+
+fp_conn *fp_come_back(fp_team_thread *self, bool needs_loop) {
+    fp_team *team = self->team;
+    fp_conn *conn = self->slot->conn;
+    self->slot->conn = NULL;
     fp_lock(&team->lock);
-    if (self->conn) {
+    if (conn) {
         /* The post comes first, since the leader may free the connection once it is home. If it
          * acts on the post sooner, it waits for the lock. */
         if (needs_loop || self->needs_loop)
-            fp_loop_post(loop_of(team), &self->conn->handle);
-        fp_store(&self->conn->away, 0);
+            fp_loop_post(loop_of(team), &conn->handle);
+        fp_store(&conn->away, 0);
     }
-    self->conn = NULL;
-    bool was_full = fp_add(&team->away, -1) == team->size - 1;
+    if (self->is_early)
+        fp_tempo_give_up_place(&team->tempo);
+    self->is_early = false;
+    conn = go_straight_on(self);
+    bool was_full = !conn && fp_add(&team->away, -1) == team->size - 1;
     if (team->leader && (was_full || fp_load(&team->worker->shared->stopping)))
         fp_loop_post(loop_of(team), &team->nudge);
     fp_unlock(&team->lock);
+    return conn;
 }
 
 enum fp_claim fp_claim_connection(fp_team *team, fp_conn *conn, fp_team_thread **owner) {
+    /* Pairs with the store in fp_come_back, which follows the end of the turn. */
+    if (!fp_load(&conn->away))
+        return FP_CLAIM_HOME;
     enum fp_claim claim = FP_CLAIM_HOME;
     fp_lock(&team->lock);
-    if (fp_load(&conn->away)) {
+    if (fp_load(&conn->away) == FP_WAITING) {
+        team->tended = conn;
+        claim = FP_CLAIM_WAITING;
+    } else if (fp_load(&conn->away)) {
         fp_team_thread *thread = *owner = &team->threads[fp_load(&conn->away) - 1];
         thread->needs_loop = true;
         thread->is_borrowed = thread->in_callback;
@@ -287,6 +333,30 @@ enum fp_claim fp_claim_connection(fp_team *team, fp_conn *conn, fp_team_thread *
     }
     fp_unlock(&team->lock);
     return claim;
+}
+
+void fp_set_waiting(fp_team *team, fp_conn *conn, bool waits) {
+    fp_lock(&team->lock);
+    team->tended = NULL;
+    if (waits && !fp_load(&conn->away)) {
+        fp_list_append(&team->waiting, &conn->waiting);
+        fp_add(&team->waiting_count, 1);
+        fp_store(&conn->away, FP_WAITING);
+    } else if (!waits && fp_load(&conn->away)) {
+        stop_waiting(team, conn, 0);
+    }
+    fp_unlock(&team->lock);
+}
+
+fp_conn *fp_take_waiting(fp_team *team) {
+    if (!fp_load(&team->waiting_count)) /* only the leader raises it */
+        return NULL;
+    fp_lock(&team->lock);
+    fp_conn *conn = oldest_waiting(team);
+    if (conn)
+        stop_waiting(team, conn, 0);
+    fp_unlock(&team->lock);
+    return conn;
 }
 
 void fp_return_connection(fp_team_thread *owner) {

@@ -14,16 +14,27 @@ void fp_before_callback(fp_workspace *space);
 void fp_after_callback(fp_workspace *space);
 /* In a callback that is about to block: hands over at once. */
 void fp_step_aside(fp_team_thread *self);
-/* After the callbacks of a turn. If the thread is away by then, it must go on to fp_come_back. */
-void fp_note_turn(fp_team_thread *self);
-/* Gives its connection, if it has one, back to the loop, and with `needs_loop` asks for a turn. */
-void fp_come_back(fp_team_thread *self, bool needs_loop);
+/* After the callbacks of a turn. Returns the time, or 0 if there were none. If the thread is away
+ * by then, it must go on to fp_come_back. */
+fp_time fp_note_turn(fp_team_thread *self);
+/* Gives the connection in its slot, if any, back to the loop, and with `needs_loop` asks for a
+ * turn. If it returns another, that one was waiting, and the thread is now away with it. */
+fp_conn *fp_come_back(fp_team_thread *self, bool needs_loop);
 
-enum fp_claim { FP_CLAIM_HOME, FP_CLAIM_BORROWED, FP_CLAIM_REFUSED };
+/* The rest is for the leader. */
 
-/* For the leader, and a connection that was away when it looked. A refusal is followed by a post of
- * the connection's handle. */
+enum fp_claim {
+    FP_CLAIM_HOME,
+    FP_CLAIM_WAITING,  /* tend it, and call fp_set_waiting */
+    FP_CLAIM_BORROWED, /* tend it, and call fp_return_connection */
+    FP_CLAIM_REFUSED   /* its handle will be posted */
+};
+
 enum fp_claim fp_claim_connection(fp_team *team, fp_conn *conn, fp_team_thread **owner);
 void fp_return_connection(fp_team_thread *owner);
+/* Puts the connection in the waiting list, leaves it in its place there, or takes it out. */
+void fp_set_waiting(fp_team *team, fp_conn *conn, bool waits);
+/* Takes the oldest out, or returns NULL. */
+fp_conn *fp_take_waiting(fp_team *team);
 
 #endif

@@ -31,8 +31,9 @@ bool fp_tempo_take_place(fp_tempo *tempo) {
     return taken;
 }
 
-void fp_tempo_note_turn(fp_tempo *tempo, fp_time now, fp_time each_call, bool was_early) {
-    tempo->early -= was_early;
+void fp_tempo_give_up_place(fp_tempo *tempo) { tempo->early--; }
+
+void fp_tempo_note_turn(fp_tempo *tempo, fp_time now, fp_time each_call) {
     tempo->completed++;
     if (tempo->always_early)
         return;

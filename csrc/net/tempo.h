@@ -1,7 +1,7 @@
 /* How soon a team's leader hands over its loop, from how long callbacks have been taking.
  *
- *   Nearly all are short   They run in line, and a watcher ticks a few times a millisecond.
- *   Some block             The watcher is alert: it ticks as fast as the system lets it.
+ *   Nearly all are short   They run in line, and a watcher looks about once a millisecond.
+ *   Some block             The watcher is alert: it looks all the time, and waits less.
  *   Many are long          The leader hands over early, before the callback, as long as fewer are
  *                          running than the pool's controller finds to pay.
  *
@@ -29,9 +29,10 @@ typedef struct {
 
 /* `tempo` starts as zeros. `parallel` says that callbacks can compute at the same time. */
 void fp_tempo_init(fp_tempo *tempo, int threads, bool parallel, bool can_watch);
-/* Whether to hand over before this callback. If so, its turn must be noted as early. */
+/* Whether to hand over before this callback. If so, give the place up after the turn. */
 bool fp_tempo_take_place(fp_tempo *tempo);
-void fp_tempo_note_turn(fp_tempo *tempo, fp_time now, fp_time each_call, bool was_early);
+void fp_tempo_give_up_place(fp_tempo *tempo);
+void fp_tempo_note_turn(fp_tempo *tempo, fp_time now, fp_time each_call);
 void fp_tempo_note_takeover(fp_tempo *tempo, fp_time now);
 
 static inline bool fp_tempo_may_be_early(fp_tempo *tempo) { return fp_load(&tempo->is_early); }

@@ -155,19 +155,18 @@ bool fp_worker_is_blocked(fp_worker *worker, int looks) {
     return worker->times_seen >= looks;
 }
 
-void fp_worker_add_traffic(fp_worker *worker, fp_traffic *traffic, fp_workspace *space,
-                           fp_stats *stats) {
+void fp_worker_add_traffic(fp_worker *worker, fp_traffic *traffic, fp_stats *stats) {
     /* A client can have its reply before the send returns. Wait for that one to be counted. */
     int64_t sends = fp_load64(&traffic->sends);
     while (sends % 2 && fp_load64(&traffic->sends) == sends && !fp_load(&worker->loop.disowned))
         fp_yield();
-    stats->messages += fp_load64(&space->messages);
     stats->bytes_received += fp_load64(&traffic->bytes_received);
     stats->bytes_sent += fp_load64(&traffic->bytes_sent);
 }
 
 void fp_worker_add_stats(fp_worker *worker, fp_stats *stats) {
-    fp_worker_add_traffic(worker, &worker->batch.traffic, &worker->batch.space, stats);
+    fp_worker_add_traffic(worker, &worker->batch.traffic, stats);
+    stats->messages += fp_load64(&worker->batch.space.messages);
     int64_t ended = fp_load64(&worker->ended), accepted = fp_load64(&worker->accepted);
     stats->connections += accepted - ended;
     stats->accepted += accepted;

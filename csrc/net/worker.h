@@ -70,7 +70,6 @@ void fp_worker_disown(fp_worker *worker);
 bool fp_worker_is_blocked(fp_worker *worker, int looks);
 /* Any thread. */
 void fp_worker_add_stats(fp_worker *worker, fp_stats *stats);
-void fp_worker_add_traffic(fp_worker *worker, fp_traffic *traffic, fp_workspace *space,
-                           fp_stats *stats);
+void fp_worker_add_traffic(fp_worker *worker, fp_traffic *traffic, fp_stats *stats);
 
 #endif
