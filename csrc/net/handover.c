@@ -8,6 +8,7 @@
 #define ALERT_PATIENCE (25 * FP_MICROSECOND)
 #define ALERT_INTERVAL (20 * FP_MICROSECOND)
 #define ALERT_SPIN (300 * FP_MICROSECOND)
+#define NAP (600 * FP_MICROSECOND)
 /* The watcher stops after this long with no callback. */
 #define WATCH_ON (2 * FP_MILLISECOND)
 
@@ -311,7 +312,10 @@ fp_conn *fp_come_back(fp_team_thread *self, bool needs_loop) {
     bool was_full = !conn && fp_add(&team->away, -1) == team->size - 1;
     if (team->leader && (was_full || fp_load(&team->worker->shared->stopping)))
         fp_loop_post(loop_of(team), &team->nudge);
+    fp_team_thread *napping = was_full ? team->leader : NULL;
     fp_unlock(&team->lock);
+    if (napping)
+        fp_unpark(&napping->parker);
     return conn;
 }
 
@@ -346,6 +350,15 @@ void fp_set_waiting(fp_team *team, fp_conn *conn, bool waits) {
         stop_waiting(team, conn, 0);
     }
     fp_unlock(&team->lock);
+}
+
+void fp_rest_if_swamped(fp_team_thread *self) {
+    fp_team *team = self->team;
+    int most = team->size - 1;
+    if (fp_load(&team->away) < most || fp_load(&team->waiting_count) < 2 * most)
+        return;
+    fp_park(&self->parker, fp_now() + NAP);
+    fp_store(&self->parker.state, FP_PARKER_EMPTY);
 }
 
 fp_conn *fp_take_waiting(fp_team *team) {

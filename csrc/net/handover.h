@@ -34,6 +34,9 @@ enum fp_claim fp_claim_connection(fp_team *team, fp_conn *conn, fp_team_thread *
 void fp_return_connection(fp_team_thread *owner);
 /* Puts the connection in the waiting list, leaves it in its place there, or takes it out. */
 void fp_set_waiting(fp_team *team, fp_conn *conn, bool waits);
+/* Between rounds: naps if every thread is away and each has a connection to go on to, so that one
+ * wake-up serves many events that can only wait anyway. */
+void fp_rest_if_swamped(fp_team_thread *self);
 /* Takes the oldest out, or returns NULL. */
 fp_conn *fp_take_waiting(fp_team *team);
 

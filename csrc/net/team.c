@@ -128,9 +128,9 @@ static void tend(fp_team_thread *self, fp_conn *conn, fp_team_thread *owner) {
         fp_conn_receive(conn, read_size(team), &self->traffic);
     else
         fp_conn_check_hangup(conn);
-    bool has_input =
-        !owner && (conn->handle.events & (FP_READ | FP_HANGUP) || fp_load(&conn->away) ||
-                   fp_socket_unread(conn->handle.watch.socket));
+    /* Before a timeout is believed, look: the bytes may have come since the poll. */
+    bool has_input = !owner && (conn->handle.events & (FP_READ | FP_HANGUP) || fp_load(&conn->away) ||
+                                (conn->due && fp_socket_unread(conn->handle.watch.socket)));
     bool waits = fp_stream_tend(stream, has_input);
     leave_host(self);
     if (owner) { /* so that reply_timeout applies */
@@ -315,6 +315,7 @@ static int lead(fp_team_thread *self) {
         int error = fp_worker_trouble(worker);
         if (error)
             return error;
+        fp_rest_if_swamped(self);
         fp_loop_begin_round(&worker->loop, FP_NEVER);
     }
     return FP_OK;

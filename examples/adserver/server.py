@@ -1,4 +1,4 @@
-"""An HTTP service in front of PostgreSQL: socket workers parse, and a pool reads and logs.
+"""An HTTP service in front of PostgreSQL: its handler parses, queries and answers.
 
 Try it with: curl 'http://127.0.0.1:8080/ad?id=7'
 """
@@ -7,7 +7,6 @@ import argparse
 import contextlib
 import sys
 import time
-from concurrent.futures import Future
 
 import psycopg
 import web
@@ -33,15 +32,10 @@ def respond(database: Database, request: web.Request) -> bytes:
     return response
 
 
-def respond_all(database: Database, requests: list[web.Request]) -> bytes:
-    return b"".join([respond(database, request) for request in requests])
-
-
 def write_the_rest(database: Database) -> None:
     deadline = time.monotonic() + LAST_FLUSH_TIMEOUT
     while database.backlog.next_batch() and (database.flush() or time.monotonic() < deadline):
         time.sleep(FLUSH_INTERVAL)
-    database.disconnect()
     while batch := database.backlog.next_batch():
         print(
             *(f"not logged: {target}" for target in batch[1].decode().split()),
@@ -55,21 +49,16 @@ def run(address: str, dsn: str) -> None:
     create_tables(dsn)
     database = Database(dsn)
 
-    def handle(conn: fastpool.Connection, data: bytes) -> bytes | Future[bytes]:
-        parser: web.Parser | None = conn.state
-        if parser is None:
-            parser = conn.state = web.Parser()
+    def handle(conn: fastpool.Connection, data: bytes) -> bytes:
+        parser = conn.state = conn.state or web.Parser()
         requests = parser.feed(data)
         if parser.closing:
             conn.close()  # after the responses below
-        for request in requests:
-            if request.key:
-                return pool.submit(respond_all, database, requests)
-        return respond_all(database, requests)
+        return b"".join([respond(database, request) for request in requests])
 
-    with fastpool.Pool(READERS, finalizer=database.disconnect) as pool:
-        pool.schedule(FLUSH_INTERVAL, database.flush)
-        fastpool.serve(handle, address, idle_timeout=60)
+    with fastpool.Pool(1) as writer:
+        writer.schedule(FLUSH_INTERVAL, database.flush)
+        fastpool.serve(handle, address, threads=READERS, idle_timeout=60)
     write_the_rest(database)
 
 
