@@ -6,15 +6,25 @@ import errno
 import os
 import socket
 import stat
+import sys
 import time
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from fastpool import _checks
 
-Address: TypeAlias = tuple[str, int] | tuple[str, int, int, int] | str | os.PathLike[str]
+Address: TypeAlias = tuple[str, int | str] | tuple[str, int, int, int] | str | os.PathLike[str]
+_Place: TypeAlias = Address | tuple[None, int | str] | socket.socket
+# What a server may be given.
+Addresses: TypeAlias = _Place | Sequence[_Place]
 FORMS = "(host, port), 'host:port', '[::1]:port', a Path or 'unix:PATH'"
 # The system cuts this down to its own limit. socket.SOMAXCONN is only what Python was built with.
 MAX_BACKLOG = 2**31 - 1
+# FreeBSD's SO_REUSEPORT gives every connection to one socket. Its SO_REUSEPORT_LB shares them out.
+_REUSE_PORT = 0x10000 if sys.platform.startswith("freebsd") else getattr(socket, "SO_REUSEPORT", 0)
+# How many free IPv4 ports are tried, to find one that is free in IPv6 too.
+_PORT_ATTEMPTS = 32
+_NO_SUCH_FAMILY = (errno.EAFNOSUPPORT, errno.EPROTONOSUPPORT, errno.EADDRNOTAVAIL)
 
 
 class UnixPath(str):
@@ -44,11 +54,19 @@ def parse(address: Address) -> Target:
         raise TypeError(f"address must be {FORMS}, not {address!r}")
     if not isinstance(address[0], str):
         raise TypeError(f"the address's host must be a str, not {type(address[0]).__name__}")
-    host, number = address[0], _checks.integer("the address's port", address[1], 0, 65535)
+    host, number = address[0], _port(address[1])
     if len(address) == 2 or not any(address[2:]):
         return host, number
     flow = _checks.integer("the address's flow label", address[2], 0, 2**20 - 1)
     return host, number, flow, _checks.integer("the address's scope", address[3], 0, 2**32 - 1)
+
+
+def _port(port: object) -> int:
+    if isinstance(port, str) and port.isascii() and port.strip().isdigit():
+        port = int(port)
+    elif isinstance(port, str):
+        raise TypeError(f"the address's port must be an integer or its digits, not {port!r}")
+    return _checks.integer("the address's port", port, 0, 65535)
 
 
 def _resolve(target: tuple[Any, ...], passive: bool) -> list[tuple[socket.AddressFamily, Any]]:
@@ -79,27 +97,35 @@ def _naming(error: OSError, action: str, address: object) -> OSError:
 
 
 class Listener:
-    """A listening socket, and the Unix path that was made for it, if any."""
+    """A listening socket, or a bound UDP one, and the Unix path that was made for it, if any."""
 
     def __init__(
-        self, address: Address | socket.socket, backlog: int | None, reuse_port: bool
+        self,
+        address: Address | socket.socket,
+        backlog: int | None,
+        reuse_port: bool,
+        kind: socket.SocketKind = socket.SOCK_STREAM,
     ) -> None:
         backlog = None if backlog is None else _checks.integer("backlog", backlog, 0, MAX_BACKLOG)
-        if reuse_port and not hasattr(socket, "SO_REUSEPORT"):
+        if reuse_port and not _REUSE_PORT:
             raise ValueError("reuse_port is not available on this platform")
         self._made: tuple[str, os.stat_result] | None = None
         if isinstance(address, socket.socket):
-            self.socket = _duplicate(address)
+            stream = kind == socket.SOCK_STREAM
+            self.socket = _duplicate(address) if stream else _duplicate_udp(address)
         else:
             target = parse(address)
+            if kind == socket.SOCK_DGRAM and isinstance(target, UnixPath):
+                raise ValueError(f"a UDP address must be a host and a port, not {address!r}")
             if reuse_port and isinstance(target, UnixPath):
                 raise ValueError("reuse_port does not apply to a Unix path")
             try:
-                self.socket = self._bind(target, reuse_port)
+                self.socket = self._bind(target, reuse_port, kind)
             except OSError as error:
                 raise _naming(error, "listen on", target) from None
         try:
-            if backlog is not None or not isinstance(address, socket.socket):
+            ours = not isinstance(address, socket.socket)
+            if kind == socket.SOCK_STREAM and (ours or backlog is not None):
                 self.socket.listen(MAX_BACKLOG if backlog is None else backlog)
             self.socket.setblocking(False)
             name = self.socket.getsockname()
@@ -112,20 +138,20 @@ class Listener:
             (name[0], name[1]) if isinstance(name, tuple) else UnixPath(os.fsdecode(name))
         )
 
-    def _bind(self, target: Target, reuse_port: bool) -> socket.socket:
+    def _bind(self, target: Target, reuse_port: bool, kind: socket.SocketKind) -> socket.socket:
         name: Any
         if isinstance(target, UnixPath):
             family, name = socket.AF_UNIX, str(target)
             _remove_if_stale(name)
         else:
             family, name = min(_resolve(target, True), key=lambda one: one[0] != socket.AF_INET)
-        sock = socket.socket(family)
+        sock = socket.socket(family, kind)
         try:
-            # On Windows this would let us take a busy port, and a restart does not need it.
-            if os.name != "nt":
+            # On Windows, and for UDP, this would let us take a busy port. Neither needs it.
+            if os.name != "nt" and kind == socket.SOCK_STREAM:
                 sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             if reuse_port:
-                sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+                sock.setsockopt(socket.SOL_SOCKET, _REUSE_PORT, 1)
             if family == socket.AF_INET6:
                 sock.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 1)
             sock.bind(name)
@@ -148,6 +174,77 @@ class Listener:
         self.socket.close()
 
 
+def listen_on(
+    address: Addresses,
+    backlog: int | None,
+    reuse_port: bool,
+    kind: socket.SocketKind = socket.SOCK_STREAM,
+) -> list[Listener]:
+    """Listens on one address or on a list of them, in order. If one fails, none is left open."""
+    listeners: list[Listener] = []
+    try:
+        for one in _split(address):
+            if isinstance(one, tuple | list) and len(one) == 2 and one[0] is None:
+                listeners += _listen_everywhere(_port(one[1]), backlog, reuse_port, kind)
+            else:
+                listeners.append(Listener(one, backlog, reuse_port, kind))
+    except BaseException:
+        for listener in listeners:
+            listener.close()
+        raise
+    return listeners
+
+
+def _split(address: Addresses) -> Sequence[Any]:
+    """A host and its port are one address even in a list. A port never looks like an address."""
+    if not isinstance(address, tuple | list):
+        return [address]
+    if not address:
+        raise ValueError("the list of addresses is empty")
+    whole = (tuple, list, os.PathLike, socket.socket)
+    if len(address) == 1 or any(isinstance(item, whole) for item in address):
+        return address
+    return address if isinstance(address[1], str) and ":" in address[1] else [address]
+
+
+def _listen_everywhere(
+    port: int, backlog: int | None, reuse_port: bool, kind: socket.SocketKind
+) -> list[Listener]:
+    """IPv4 and then IPv6, on one port. A system that has only one of them gets that one."""
+    attempts = 1 if port else _PORT_ATTEMPTS
+    while True:
+        try:
+            first = Listener(("0.0.0.0", port), backlog, reuse_port, kind)
+        except OSError as error:
+            if error.errno not in _NO_SUCH_FAMILY:
+                raise
+            return [Listener(("::", port), backlog, reuse_port, kind)]
+        if not socket.has_ipv6:
+            return [first]
+        try:
+            return [first, Listener(("::", first.address[1]), backlog, reuse_port, kind)]
+        except BaseException as error:
+            code = error.errno if isinstance(error, OSError) else None
+            if code in _NO_SUCH_FAMILY:
+                return [first]
+            first.close()
+            attempts -= 1
+            if code != errno.EADDRINUSE or not attempts:
+                raise
+
+
+def _duplicate_udp(sock: socket.socket) -> socket.socket:
+    internet = sock.family in (socket.AF_INET, socket.AF_INET6)
+    if sock.fileno() < 0 or sock.type != socket.SOCK_DGRAM or not internet:
+        raise ValueError(f"address must be an open UDP socket, not {sock!r}")
+    port = 0
+    with contextlib.suppress(OSError):  # Windows has no name for a socket that is not bound
+        port = sock.getsockname()[1]
+    if not port:
+        raise ValueError("address is a socket that is not bound; call bind() on it first")
+    return sock.dup()
+
+
 def _duplicate(sock: socket.socket) -> socket.socket:
     if sock.fileno() < 0 or sock.type != socket.SOCK_STREAM:
         raise ValueError(f"address must be an open stream socket, not {sock!r}")
@@ -167,7 +264,9 @@ def _remove_if_stale(path: str) -> None:
         return
     if not stat.S_ISSOCK(mode):
         raise FileExistsError(errno.EEXIST, "the path exists, and is not a socket")
-    with socket.socket(socket.AF_UNIX) as probe:
+    # macOS and the BSDs refuse a stream when a live server's backlog is full. A datagram socket is
+    # refused only if nobody has the path; a live server gives it EPROTOTYPE, and sees nothing.
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as probe:
         probe.setblocking(False)
         if probe.connect_ex(path) == errno.ECONNREFUSED:
             os.unlink(path)
