@@ -1,4 +1,8 @@
-/* Atomic integers. Sequentially consistent unless the name says otherwise. */
+/* Atomic integers. All are sequentially consistent, except fp_publish and fp_count.
+ *
+ * Where each of two threads stores one word and then loads the other's, so that one must see the
+ * other, those two will not do: the load may pass such a store, even on x86. Each atomic's comment
+ * says what it pairs with, or that it orders nothing. */
 #ifndef FP_OS_ATOMIC_H
 #define FP_OS_ATOMIC_H
 
@@ -39,7 +43,8 @@ static inline bool fp_replace64(fp_atomic64 *word, int64_t expected, int64_t val
     return atomic_compare_exchange_strong(word, &expected, value);
 }
 
-/* Adds to a counter that has one writer, which needs no locked instruction. */
+/* Adds to a counter that has one writer at a time, which needs no locked instruction. The store has
+ * release order, so whoever loads it also sees that writer's earlier counts. */
 static inline void fp_count(fp_atomic64 *counter, int64_t amount) {
     int64_t value = atomic_load_explicit(counter, memory_order_relaxed);
     atomic_store_explicit(counter, value + amount, memory_order_release);

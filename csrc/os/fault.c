@@ -4,10 +4,11 @@
 
 #ifdef FP_FAULTS
 
+/* `code` is stored last and loaded first, so a call that finds it finds the rest of its plan. */
 static struct {
     fp_atomic code, calls, period, times, hits;
 } plans[FP_FAULT_SITES];
-static fp_atomic allocations;
+static fp_atomic allocations; /* only a count: it orders nothing */
 
 void fp_fault_arm(int site, int code, int skip, int period, int times) {
     fp_store(&plans[site].code, 0);

@@ -18,7 +18,7 @@ static void pause_spinning(fp_spin *spin, fp_time now) {
 
 static bool under_quota(void) {
     enum { UNKNOWN, NO, YES };
-    static fp_atomic answer; /* every thread would write the same */
+    static fp_atomic answer; /* it orders nothing: every thread would write the same */
     if (fp_load(&answer) == UNKNOWN)
         fp_store(&answer, fp_has_cpu_quota("") ? YES : NO);
     return fp_load(&answer) == YES;

@@ -93,7 +93,7 @@ void fp_queue_step_aside(fp_queue *queue, fp_runner *runner) {
 
 void fp_queue_watch(fp_queue *queue, fp_runner *runner) {
     while (!fp_park(&runner->waiter->parker, fp_now() + TICK)) {
-        /* Pairs with the store in claim(). Only the value matters. */
+        /* Pairs with the count in start_item(). Only the value matters. */
         int64_t starts = fp_load64(&queue->starts);
         if (starts == runner->starts_seen) {
             runner->saw_stall = true;

@@ -13,7 +13,7 @@
 struct fp_queue {
     fp_queue_settings settings;
     fp_mutex mutex;
-    fp_atomic held; /* test builds only */
+    fp_atomic held; /* test builds only; it checks the lock, and orders nothing */
     fp_link woken;  /* waiters to wake once the lock is released */
     bool closed;
 
@@ -51,7 +51,7 @@ struct fp_queue {
     fp_time now; /* as a runner last read it */
     fp_time next_sweep, drained_at;
     int64_t additions;
-    fp_atomic64 starts;
+    fp_atomic64 starts; /* written under the lock; the watcher reads only the number, without it */
 
     /* The rate. */
     fp_time spacing, next_start;

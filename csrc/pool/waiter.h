@@ -18,8 +18,10 @@
 typedef struct {
     fp_link link;
     fp_parker parker;
+    /* Stored under the list's lock, except by fp_wake, whose store pairs with the load in
+     * fp_waiter_leave. */
     fp_atomic state;
-    fp_atomic *wake_flag; /* set by whoever wakes this waiter */
+    fp_atomic *wake_flag; /* set by whoever wakes this waiter; a hint, which orders nothing */
     const void *key;      /* for the list's owner, to wake only some */
 } fp_waiter;
 
