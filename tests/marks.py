@@ -21,10 +21,12 @@ def _resets_are_seen():
 # Wine sends an orderly end before each reset, even for plain sockets, so only a write finds out.
 RESETS_ARE_SEEN = _resets_are_seen()
 
-# Only Linux says how much of what the kernel has taken has yet to reach the peer.
-KNOWS_UNDELIVERED = sys.platform == "linux" and not os.environ.get("FASTPOOL_PORTABLE")
+# These say how much of what the kernel has taken has yet to reach the peer.
+KNOWS_UNDELIVERED = sys.platform.startswith(
+    ("linux", "darwin", "freebsd", "netbsd")
+) and not os.environ.get("FASTPOOL_PORTABLE")
 needs_undelivered = pytest.mark.skipif(
-    not KNOWS_UNDELIVERED, reason="only Linux says what a peer has read"
+    not KNOWS_UNDELIVERED, reason="this system does not say what a peer has read"
 )
 
 
@@ -35,6 +37,15 @@ def lose(sock, conn):
         conn.send(b"?")
 
 
+def _has_ipv6():
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        return False
+    return True
+
+
+needs_ipv6 = pytest.mark.skipif(not _has_ipv6(), reason="there is no IPv6 loopback")
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="Windows has no fork")
 needs_unix = pytest.mark.skipif(not hasattr(socket, "AF_UNIX"), reason="Windows has no Unix paths")
 needs_gil = pytest.mark.skipif(FREE_THREADED, reason="without a GIL, objects are freed later")

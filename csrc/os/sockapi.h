@@ -57,6 +57,11 @@ typedef nfds_t fp_os_poll_count;
 
 #include "os/socket.h"
 
+/* From the system's error code to ours, for any call and then for a send. */
+int fp_os_classify(int code);
+int fp_os_classify_send(int code);
+void fp_os_describe(const struct sockaddr_storage *address, fp_peer *peer);
+
 static inline short fp_os_poll_events(unsigned interest) {
     return (short)((interest & FP_READ ? POLLIN : 0) | (interest & FP_WRITE ? POLLOUT : 0));
 }

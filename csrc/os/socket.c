@@ -16,11 +16,11 @@
 /* The most that Linux accepts. */
 #define MAX_KEEP_IDLE (32767 * FP_SECOND)
 
-static int classify(int code) {
+int fp_os_classify(int code) {
     return code == FP_E(WOULDBLOCK) || code == FP_E(INTR) ? FP_AGAIN : code;
 }
 
-static int last_error(void) { return classify(fp_os_error()); }
+static int last_error(void) { return fp_os_classify(fp_os_error()); }
 
 static void set_option(fp_socket socket, int level, int option, int value) {
     setsockopt((fp_os_socket)socket, level, option, (const char *)&value, sizeof value);
@@ -34,7 +34,7 @@ static void forbid_inheritance(fp_os_socket socket) {
 #endif
 }
 
-static void describe(const struct sockaddr_storage *address, fp_peer *peer) {
+void fp_os_describe(const struct sockaddr_storage *address, fp_peer *peer) {
     memset(peer, 0, sizeof *peer);
     if (address->ss_family == AF_INET) {
         struct sockaddr_in v4;
@@ -94,7 +94,7 @@ int fp_socket_accept(fp_socket listener, fp_socket *accepted, fp_peer *peer) {
     socklen_t length = sizeof address;
     int error = FP_FAULT(FP_AT_ACCEPT);
     if (error)
-        return classify(error);
+        return fp_os_classify(error);
 #ifdef FP_LINUX
     *accepted = accept4((int)listener, (struct sockaddr *)&address, &length, SOCK_CLOEXEC);
 #else
@@ -105,7 +105,7 @@ int fp_socket_accept(fp_socket listener, fp_socket *accepted, fp_peer *peer) {
 #ifndef FP_LINUX
     forbid_inheritance((fp_os_socket)*accepted);
 #endif
-    describe(&address, peer);
+    fp_os_describe(&address, peer);
     error = fp_socket_prepare(*accepted);
     if (error)
         fp_socket_close(*accepted, true);
@@ -116,7 +116,7 @@ void fp_socket_peer(fp_socket socket, fp_peer *peer) {
     struct sockaddr_storage address = {0};
     socklen_t length = sizeof address;
     getpeername((fp_os_socket)socket, (struct sockaddr *)&address, &length);
-    describe(&address, peer);
+    fp_os_describe(&address, peer);
 }
 
 static int transferred(ptrdiff_t result, size_t *done) {
@@ -130,7 +130,7 @@ int fp_socket_receive(fp_socket socket, char *data, size_t size, size_t *done) {
     int fault = FP_FAULT(FP_AT_RECEIVE);
     *done = 0;
     if (fault > 0)
-        return classify(fault);
+        return fp_os_classify(fault);
     return transferred(recv((fp_os_socket)socket, data, (fp_os_size)(fault ? 1 : size), 0), done);
 }
 
@@ -139,7 +139,7 @@ int fp_socket_peek(fp_socket socket, char *data, size_t size, size_t *done) {
     return transferred(recv((fp_os_socket)socket, data, (fp_os_size)size, MSG_PEEK), done);
 }
 
-static int classify_send(int code) {
+int fp_os_classify_send(int code) {
 #ifdef FP_POSIX
     if (code == ENOMEM)
         return FP_NO_BUFFERS;
@@ -151,9 +151,9 @@ int fp_socket_send(fp_socket socket, const char *data, size_t size, size_t *done
     int fault = FP_FAULT(FP_AT_SEND);
     *done = 0;
     if (fault > 0)
-        return classify_send(classify(fault));
+        return fp_os_classify_send(fp_os_classify(fault));
     size = fault ? 1 : size < MAX_SEND ? size : MAX_SEND;
-    return classify_send(
+    return fp_os_classify_send(
         transferred(send((fp_os_socket)socket, data, (fp_os_size)size, FP_SEND_FLAGS), done));
 }
 
@@ -193,7 +193,7 @@ int fp_socket_scatter(fp_socket socket, const fp_span *spans, size_t count, size
     *truncated = (message.msg_flags & MSG_TRUNC) != 0;
 #endif
     fp_free(vector);
-    describe(&address, from);
+    fp_os_describe(&address, from);
     return error;
 }
 
@@ -223,9 +223,16 @@ size_t fp_socket_unread(fp_socket socket) {
 }
 
 int fp_socket_undelivered(fp_socket socket) {
-#ifdef FP_LINUX
+#if defined(FP_LINUX)
     int size;
     return ioctl((int)socket, TIOCOUTQ, &size) ? -1 : size;
+#elif defined(SO_NWRITE) /* macOS */
+    int size;
+    socklen_t length = sizeof size;
+    return getsockopt((int)socket, SOL_SOCKET, SO_NWRITE, &size, &length) ? -1 : size;
+#elif defined(FIONWRITE) /* FreeBSD and NetBSD */
+    int size;
+    return ioctl((int)socket, FIONWRITE, &size) ? -1 : size;
 #else
     (void)socket;
     return -1;
@@ -292,4 +299,11 @@ int fp_socket_pair(fp_socket pair[2]) {
         fp_socket_prepare(pair[i]);
     }
     return error;
+}
+
+void fp_socket_close_pair(fp_socket pair[2]) {
+    for (int i = 0; i < 2; i++) {
+        fp_socket_close(pair[i], false);
+        pair[i] = FP_NO_SOCKET;
+    }
 }

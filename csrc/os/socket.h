@@ -60,5 +60,7 @@ void fp_socket_disconnect(fp_socket socket);
 void fp_socket_close(fp_socket socket, bool reset);
 /* Two connected, prepared sockets. */
 int fp_socket_pair(fp_socket pair[2]);
+/* Leaves both as FP_NO_SOCKET, which they may be already. */
+void fp_socket_close_pair(fp_socket pair[2]);
 
 #endif

@@ -7,12 +7,19 @@
 #include "os/atomic.h"
 #include "os/clock.h"
 
-#ifdef FP_WINDOWS
+#ifdef FP_POSIX
+#include <pthread.h>
+#endif
+
+#if defined(FP_WINDOWS)
 typedef struct {
     void *srw;
 } fp_mutex;
+#elif defined(FP_WORD_LOCK)
+typedef struct {
+    fp_atomic word;
+} fp_mutex;
 #else
-#include <pthread.h>
 typedef pthread_mutex_t fp_mutex;
 #endif
 
@@ -24,6 +31,8 @@ void fp_unlock(fp_mutex *mutex);
 
 /* An event with one waiter. It must outlive the call to fp_unpark. */
 typedef struct {
+    /* The exchange in fp_unpark pairs with the load in fp_unparked, so the waiter sees what the
+     * waker wrote before. Both sides change this one word, so one of them always sees the other. */
     fp_atomic state;
 #if defined(FP_POSIX) && !defined(FP_LINUX)
     pthread_mutex_t mutex;
@@ -45,7 +54,8 @@ bool fp_parker_make_precise(fp_parker *parker);
 bool fp_park(fp_parker *parker, fp_time deadline);
 void fp_unpark(fp_parker *parker);
 
-/* For the waiter, once no call of fp_unpark can be in progress. */
+/* For the waiter, once no call of fp_unpark can be in progress. The next waker learns of the
+ * waiter through a lock, which orders this store before its exchange. */
 static inline void fp_parker_reset(fp_parker *parker) {
     fp_publish(&parker->state, FP_PARKER_EMPTY);
 }

@@ -35,6 +35,8 @@ void fp_sleep(fp_time duration) {
     nanosleep(&span, NULL);
 }
 
+#ifndef FP_WORD_LOCK
+
 void fp_mutex_init(fp_mutex *mutex) {
     const fp_mutex fresh = PTHREAD_MUTEX_INITIALIZER;
     *mutex = fresh;
@@ -52,6 +54,8 @@ void fp_lock(fp_mutex *mutex) {
 }
 
 void fp_unlock(fp_mutex *mutex) { pthread_mutex_unlock(mutex); }
+
+#endif
 
 #ifdef FP_LINUX
 
@@ -77,8 +81,9 @@ static void rouse(fp_parker *parker) {
 
 void fp_parker_init(fp_parker *parker) {
     const pthread_cond_t fresh = PTHREAD_COND_INITIALIZER;
+    const pthread_mutex_t unlocked = PTHREAD_MUTEX_INITIALIZER;
     fp_publish(&parker->state, FP_PARKER_EMPTY);
-    fp_mutex_init(&parker->mutex);
+    parker->mutex = unlocked;
     parker->changed = fresh;
 }
 
@@ -92,11 +97,16 @@ static void sleep_on(fp_parker *parker, fp_time limit) {
     if (!fp_unparked(parker) && limit >= FP_NEVER) {
         pthread_cond_wait(&parker->changed, &parker->mutex);
     } else if (!fp_unparked(parker)) {
-        /* macOS can only wait by the wall clock. The caller goes by the monotonic one. */
+#ifdef __APPLE__
+        struct timespec span = to_timespec(limit);
+        pthread_cond_timedwait_relative_np(&parker->changed, &parker->mutex, &span);
+#else
+        /* This waits by the wall clock. The caller goes by the monotonic one. */
         struct timespec until;
         clock_gettime(CLOCK_REALTIME, &until);
         until = to_timespec((fp_time)until.tv_sec * FP_SECOND + until.tv_nsec + limit);
         pthread_cond_timedwait(&parker->changed, &parker->mutex, &until);
+#endif
     }
     pthread_mutex_unlock(&parker->mutex);
 }
@@ -109,6 +119,7 @@ static void rouse(fp_parker *parker) {
 
 #endif
 
+/* These waits are as fine as the clock. macOS gives its step as a microsecond. */
 bool fp_parker_make_precise(fp_parker *parker) {
     (void)parker;
     struct timespec step;

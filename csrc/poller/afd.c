@@ -17,6 +17,8 @@
 
 #define AFD_POLL_REQUEST 0x00012024
 #define BASE_HANDLE_REQUEST 0x48000022 /* SIO_BASE_HANDLE */
+#define POLL_HANDLE_REQUEST 0x4800001D /* SIO_BSP_HANDLE_POLL */
+#define MAX_PROVIDERS 8
 #define STATUS_WAS_CANCELLED ((NTSTATUS)0xC0000120)
 /* Cancelling searches a handle's outstanding requests, so each handle gets only a few. */
 #define SOCKETS_PER_DEVICE 32
@@ -93,13 +95,27 @@ static afd_device *first_device(afd_poller *self) {
     return FP_CONTAINER(self->devices.next, afd_device, link);
 }
 
-static int create_request(afd_poller *self, fp_watch *watch) {
-    SOCKET base;
+static bool ask_for_socket(SOCKET socket, DWORD request, SOCKET *answer) {
     DWORD size;
-    /* A layered provider may hide the real socket. If it will not say, try the one we have. */
-    if (WSAIoctl((SOCKET)watch->socket, BASE_HANDLE_REQUEST, NULL, 0, &base, sizeof base, &size,
-                 NULL, NULL))
-        base = (SOCKET)watch->socket;
+    return !WSAIoctl(socket, request, NULL, 0, answer, sizeof *answer, &size, NULL, NULL) &&
+           *answer != INVALID_SOCKET;
+}
+
+/* A layered provider may hide the real socket. Some refuse to give the base, and still give the
+ * next layer's socket for polling. If nothing will say, try the last one that we have. */
+static SOCKET base_of(SOCKET socket) {
+    for (int layer = 0; layer < MAX_PROVIDERS; layer++) {
+        SOCKET below;
+        if (ask_for_socket(socket, BASE_HANDLE_REQUEST, &below))
+            return below;
+        if (!ask_for_socket(socket, POLL_HANDLE_REQUEST, &below) || below == socket)
+            break;
+        socket = below;
+    }
+    return socket;
+}
+
+static int create_request(afd_poller *self, fp_watch *watch) {
     int error = first_device(self)->users == SOCKETS_PER_DEVICE ? add_device(self) : FP_OK;
     if (error)
         return error;
@@ -107,7 +123,7 @@ static int create_request(afd_poller *self, fp_watch *watch) {
     if (!request)
         return FP_NO_MEMORY;
     request->watch = watch;
-    request->base = base;
+    request->base = base_of((SOCKET)watch->socket);
     request->device = first_device(self);
     if (++request->device->users == SOCKETS_PER_DEVICE)
         fp_list_append(&self->devices, fp_list_pop(&self->devices));

@@ -4,6 +4,22 @@
 #include "os/memory.h"
 #include "poller/poller.h"
 
+/* macOS reports nothing, not even a reset, for an entry that asks for no event. So there such an
+ * entry sits out the waits, and is looked at now and then. */
+#if defined(__APPLE__) || defined(FP_PORTABLE)
+#define SWEEPS true
+#else
+#define SWEEPS false
+#endif
+#define SWEEP_INTERVAL (50 * FP_MILLISECOND)
+
+/* The most entries that one call takes. On macOS that is OPEN_MAX, whatever the process's limit. */
+#if !defined(FP_POLL_LIMIT) && defined(__APPLE__)
+#define FP_POLL_LIMIT 10240
+#elif !defined(FP_POLL_LIMIT)
+#define FP_POLL_LIMIT INT32_MAX
+#endif
+
 typedef struct {
     fp_poller base;
     struct pollfd *entries;
@@ -12,6 +28,7 @@ typedef struct {
     size_t resume_at;  /* where reporting stopped, so that late entries are not starved */
     fp_time unmute_at; /* FP_NEVER if no entry is muted */
     fp_time mute_for;
+    fp_time sweep_at; /* FP_NEVER if no entry needs it */
     fp_socket bell[2];
 } poll_poller;
 
@@ -33,13 +50,7 @@ static int make_room(poll_poller *self) {
     return FP_OK;
 }
 
-static void poll_disown(fp_poller *poller) {
-    poll_poller *self = (poll_poller *)poller;
-    for (int i = 0; i < 2; i++) {
-        fp_socket_close(self->bell[i], false);
-        self->bell[i] = FP_NO_SOCKET;
-    }
-}
+static void poll_disown(fp_poller *poller) { fp_socket_close_pair(((poll_poller *)poller)->bell); }
 
 static void poll_close(fp_poller *poller) {
     poll_poller *self = (poll_poller *)poller;
@@ -54,7 +65,7 @@ static int poll_open(fp_poller **poller) {
     if (!self)
         return FP_NO_MEMORY;
     self->base.backend = &fp_poll_backend;
-    self->unmute_at = FP_NEVER;
+    self->unmute_at = self->sweep_at = FP_NEVER;
     self->bell[0] = self->bell[1] = FP_NO_SOCKET;
     int error = make_room(self);
     if (!error)
@@ -79,6 +90,10 @@ static int poll_update(fp_poller *poller, fp_watch *watch) {
     }
     self->entries[watch->slot.index] = (struct pollfd){
         .fd = (fp_os_socket)watch->socket, .events = fp_os_poll_events(watch->interest)};
+    if (SWEEPS && !watch->interest) {
+        self->entries[watch->slot.index].fd = (fp_os_socket)FP_NO_SOCKET;
+        self->sweep_at = fp_earlier(self->sweep_at, fp_now() + SWEEP_INTERVAL);
+    }
     return FP_OK;
 }
 
@@ -98,15 +113,56 @@ static void mute(poll_poller *self, struct pollfd *entry) {
     self->unmute_at = fp_earlier(self->unmute_at, fp_now() + self->mute_for);
 }
 
-/* Returns the timeout to use. */
-static int unmute_when_due(poll_poller *self, int milliseconds) {
-    int left = self->unmute_at < FP_NEVER ? fp_milliseconds_until(self->unmute_at, fp_now()) : -1;
-    if (left)
-        return left > 0 && (milliseconds < 0 || left < milliseconds) ? left : milliseconds;
+static void unmute(poll_poller *self) {
     for (size_t i = 1; i < self->count; i++)
         self->entries[i].fd = (fp_os_socket)self->watches[i]->socket;
     self->unmute_at = FP_NEVER;
-    return milliseconds;
+}
+
+/* A socket that was reset has no peer. Asking for that leaves its error in place, and asking for
+ * input then has it reported. */
+static void sweep(poll_poller *self) {
+    self->sweep_at = FP_NEVER;
+    for (size_t i = 1; i < self->count; i++) {
+        fp_os_socket socket = (fp_os_socket)self->watches[i]->socket;
+        struct sockaddr_storage peer;
+        socklen_t length = sizeof peer;
+        if (self->entries[i].events)
+            continue;
+        if (getpeername(socket, (struct sockaddr *)&peer, &length))
+            self->entries[i] = (struct pollfd){.fd = socket, .events = POLLIN};
+        else if (self->sweep_at == FP_NEVER)
+            self->sweep_at = fp_now() + SWEEP_INTERVAL;
+    }
+}
+
+/* Returns the timeout to use. */
+static int do_what_is_due(poll_poller *self, int milliseconds) {
+    if (fp_earlier(self->unmute_at, self->sweep_at) == FP_NEVER)
+        return milliseconds;
+    fp_time now = fp_now();
+    if (self->unmute_at <= now)
+        unmute(self);
+    if (self->sweep_at <= now)
+        sweep(self);
+    int left = fp_milliseconds_until(fp_earlier(self->unmute_at, self->sweep_at), now);
+    return left >= 0 && (milliseconds < 0 || left < milliseconds) ? left : milliseconds;
+}
+
+/* Past the limit, only the first part is waited on, and briefly. The others are looked at. */
+static int poll_in_parts(poll_poller *self, int milliseconds) {
+    int found = 0;
+    size_t end = self->count;
+    for (size_t start; end > FP_POLL_LIMIT; end = start) {
+        start = end - FP_POLL_LIMIT;
+        int more = fp_os_poll(self->entries + start, FP_POLL_LIMIT, 0);
+        if (more < 0)
+            return more;
+        found += more;
+        milliseconds = milliseconds && !found;
+    }
+    int more = fp_os_poll(self->entries, (fp_os_poll_count)end, milliseconds);
+    return more < 0 ? more : found + more;
 }
 
 static unsigned take_flags(poll_poller *self, struct pollfd *entry) {
@@ -121,8 +177,7 @@ static unsigned take_flags(poll_poller *self, struct pollfd *entry) {
 
 static int poll_wait(fp_poller *poller, fp_event *events, int milliseconds) {
     poll_poller *self = (poll_poller *)poller;
-    milliseconds = unmute_when_due(self, milliseconds);
-    int found = fp_os_poll(self->entries, (fp_os_poll_count)self->count, milliseconds), count = 0;
+    int found = poll_in_parts(self, do_what_is_due(self, milliseconds)), count = 0;
     if (found <= 0)
         return !found || fp_os_error() == FP_E(INTR) ? 0 : -1;
     if (self->entries[0].revents) {

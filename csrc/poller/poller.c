@@ -4,11 +4,13 @@
 #include "os/sync.h"
 #include "poller/poller.h"
 
-extern const fp_backend fp_epoll_backend, fp_afd_backend, fp_poll_backend;
+extern const fp_backend fp_epoll_backend, fp_kqueue_backend, fp_afd_backend, fp_poll_backend;
 
 const fp_backend *fp_backend_at(size_t index) {
     static const fp_backend *const backends[] = {
-#if defined(FP_LINUX)
+#if defined(FP_KQUEUE)
+        &fp_kqueue_backend,
+#elif defined(FP_LINUX)
         &fp_epoll_backend,
 #elif defined(FP_WINDOWS)
         &fp_afd_backend,

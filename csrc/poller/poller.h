@@ -1,7 +1,8 @@
 /* Level-triggered readiness, with a back end chosen at run time.
  *
  * One thread owns a poller; only `wake` may be called from others. FP_HANGUP is reported whatever
- * the interest, and means "try the socket and see". Spurious events are allowed. A socket is
+ * the interest, and means "try the socket and see". Without FP_READ it may come only once.
+ * Spurious events are allowed, and so are two for one watch. A socket is
  * removed before it is closed, and no event names a watch after its removal. */
 #ifndef FP_POLLER_H
 #define FP_POLLER_H

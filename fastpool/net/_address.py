@@ -110,6 +110,7 @@ class Listener:
         if reuse_port and not _REUSE_PORT:
             raise ValueError("reuse_port is not available on this platform")
         self._made: tuple[str, os.stat_result] | None = None
+        self.inherited = isinstance(address, socket.socket)
         if isinstance(address, socket.socket):
             stream = kind == socket.SOCK_STREAM
             self.socket = _duplicate(address) if stream else _duplicate_udp(address)
@@ -124,9 +125,8 @@ class Listener:
             except OSError as error:
                 raise _naming(error, "listen on", target) from None
         try:
-            ours = not isinstance(address, socket.socket)
-            if kind == socket.SOCK_STREAM and (ours or backlog is not None):
-                self.socket.listen(MAX_BACKLOG if backlog is None else backlog)
+            if kind == socket.SOCK_STREAM and (backlog is not None or not self.inherited):
+                _listen(self.socket, MAX_BACKLOG if backlog is None else backlog)
             self.socket.setblocking(False)
             name = self.socket.getsockname()
         except BaseException:
@@ -172,6 +172,16 @@ class Listener:
     def close(self) -> None:
         self.remove_path()
         self.socket.close()
+
+
+def _listen(sock: socket.socket, backlog: int) -> None:
+    if sys.platform == "win32" and backlog > 200:
+        import ctypes
+
+        # Winsock stops near 200 unless the first call has SOMAXCONN_HINT, a negative number that
+        # Python would make 0. A second call changes nothing, and raises if this one has failed.
+        ctypes.WinDLL("ws2_32").listen(ctypes.c_size_t(sock.fileno()), -min(backlog, 65535))
+    sock.listen(backlog)
 
 
 def listen_on(
@@ -270,6 +280,27 @@ def _remove_if_stale(path: str) -> None:
         probe.setblocking(False)
         if probe.connect_ex(path) == errno.ECONNREFUSED:
             os.unlink(path)
+
+
+def destination(peer: Address, families: Sequence[int]) -> tuple[int, tuple[Any, ...]]:
+    """The family and numeric address to send a datagram to, from a socket of one of those."""
+    target = parse(peer)
+    if isinstance(target, UnixPath):
+        raise ValueError(f"a UDP address must be a host and a port, not {peer!r}")
+    family = socket.AF_INET6 if ":" in target[0] else socket.AF_INET
+    try:
+        socket.inet_pton(family, target[0])
+        found = [(family, target)]
+    except OSError:  # it is a name
+        try:
+            found = _resolve(target, False)
+        except OSError as error:
+            raise _naming(error, "send to", target) from None
+    for family, name in found:
+        if family in families:
+            return family, name
+    version = 6 if family == socket.AF_INET6 else 4
+    raise ValueError(f"cannot send to {target!r}: the server has no IPv{version} address")
 
 
 def connect(target: Target, deadline: float) -> socket.socket:

@@ -4,21 +4,10 @@ import errno
 import socket
 
 import pytest
-from marks import needs_unix
+from marks import needs_ipv6, needs_unix
 from support import LOCAL, connect
 
 from fastpool.net import _address
-
-
-def _has_ipv6():
-    try:
-        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
-    except OSError:
-        return False
-    return True
-
-
-needs_ipv6 = pytest.mark.skipif(not _has_ipv6(), reason="there is no IPv6 loopback")
 
 
 @pytest.fixture
