@@ -19,7 +19,7 @@ LAYERS = {
 }
 SOCKET_HEADERS = {"os/socket.h", "os/sockapi.h"}
 SERVER_LAYERS = {"poller", "loop", "stream", "net"}
-BINDING = "net/binding.h"
+BINDINGS = ["net/binding.h", "net/datagram.h"]
 INCLUDE = re.compile(r'^\s*(?:#\s*include|cdef extern from)\s*["<]([^">]+)[">]', re.MULTILINE)
 
 
@@ -59,8 +59,9 @@ def faults(top: Path) -> Iterator[str]:
     for source in sorted((top / "fastpool").rglob("*")):
         if source.suffix in (".pyx", ".pxd", ".pxi"):
             for header in included(source, csrc):
-                if layer_of(header) in SERVER_LAYERS and header != BINDING:
-                    yield f"{source.relative_to(top)} may include {BINDING}, but not {header}"
+                if layer_of(header) in SERVER_LAYERS and header not in BINDINGS:
+                    allowed = " and ".join(BINDINGS)
+                    yield f"{source.relative_to(top)} may include {allowed}, but not {header}"
 
 
 if __name__ == "__main__":
