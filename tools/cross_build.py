@@ -30,28 +30,33 @@ def compile_c(source: str) -> Path:
     return target
 
 
+def samples(build: Path, extension: str, library: str) -> dict[str, Path]:
+    """The C of the tests' native handlers, and the file that each is to become."""
+    (sample,) = cythonize(str(SAMPLES / "sample_cython.pyx"), build_dir=str(build), quiet=True)  # type: ignore[no-untyped-call]
+    return {
+        sample.sources[0]: SAMPLES / f"sample_cython.{extension}",
+        str(SAMPLES / "sample.c"): SAMPLES / f"sample.{library}",
+    }
+
+
 def main(python: Path) -> None:
     BUILD.mkdir(parents=True, exist_ok=True)
     core = BUILD / "core.a"
-    libraries = [
-        core,
-        *python.glob("python3??.dll"),
-        *(f"-l{name}" for name in SETUP["WINDOWS_LIBRARIES"]),
-    ]
+    system = [f"-l{name}" for name in SETUP["WINDOWS_LIBRARIES"]]
+    libraries = [core, *python.glob("python3??.dll"), *system]
 
     def link(source: str, target: Path) -> None:
         gcc("-shared", "-isystem", python / "include", source, "-o", target, *libraries)
 
     extensions = SETUP["translate"](str(BUILD))
-    (sample,) = cythonize(str(SAMPLES / "sample_cython.pyx"), build_dir=str(BUILD), quiet=True)  # type: ignore[no-untyped-call]
     jobs = {ext.sources[0]: Path(ext.name.replace(".", "/") + ".pyd") for ext in extensions}
-    jobs[sample.sources[0]] = SAMPLES / "sample_cython.pyd"
-    jobs[str(SAMPLES / "sample.c")] = SAMPLES / "sample.dll"
+    jobs |= samples(BUILD, "pyd", "dll")
     with ThreadPoolExecutor(4) as threads:
         subprocess.run(
             [f"{TOOLS}ar", "rcs", core, *threads.map(compile_c, SETUP["C_SOURCES"])], check=True
         )
         list(threads.map(link, jobs, jobs.values()))
+    gcc("tests/c/platform.c", "-static", "-pthread", "-o", BUILD / "platform.exe", core, *system)
 
 
 if __name__ == "__main__":

@@ -22,5 +22,10 @@ clang "${strict[@]}" --target=x86_64-w64-mingw32 -D_WIN32_WINNT=0x0A00 -fms-exte
     -pedantic -Wgnu -Wmicrosoft -Wno-empty-translation-unit csrc/*/*.c
 clang -x c++ $WARNINGS -fsyntax-only fastpool/include/fastpool.h
 
+need_zig
+CONDA_OVERRIDE_OSX=14.0 conda_env build/macos-python --platform osx-arm64 --no-deps python=3.13
+python tools/cross_zig.py aarch64-macos --python build/macos-python/include/python3.13
+for system in freebsd netbsd openbsd linux-musl; do python tools/cross_zig.py "x86_64-$system"; done
+
 conda_env build/actionlint actionlint
 build/actionlint/bin/actionlint .github/workflows/*.yml

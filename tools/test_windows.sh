@@ -25,4 +25,5 @@ ulimit -n "$(ulimit -Hn)"
 
 enter_copy windows
 "$PYTHON" tools/cross_build.py "$windows_python"
+wine build/windows/platform.exe </dev/null 2>&1 | cat
 FASTPOOL_SAMPLES=Z:$PWD/tests/net/native wine "$windows_python/python.exe" -m pytest -q "$@" </dev/null 2>&1 | cat
