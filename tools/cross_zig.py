@@ -46,6 +46,7 @@ def main(target: str, headers: list[str], level: str, in_place: bool) -> None:
         if in_place:
             jobs |= samples(folder, "so", "so")
         python = ["-fwrapv", "-DNDEBUG", *(f"-isystem{name}" for name in headers)]
+        python.append("-fvisibility=default")  # the tests look up their handlers by name
         shared = ["-shared", *["-Wl,-undefined,dynamic_lookup"] * macos]
         objects = threads.map(lambda source: compile_c(source, python), jobs)
         for made, name in zip(objects, jobs.values(), strict=True):
