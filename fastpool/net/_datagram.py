@@ -187,7 +187,7 @@ class DatagramServer:
             runtime.wait_until_closing()
         finally:
             runtime.waiting.discard(thread)
-            if not runtime.stopping:
+            if not runtime.stopping:  # or it would cut short the timeout that close() was given
                 runtime.begin_close(SHUTDOWN_TIMEOUT)
             runtime.finish_close()
 

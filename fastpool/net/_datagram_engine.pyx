@@ -9,9 +9,10 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcmp, memcpy, memset
 
 from fastpool._os cimport (
-    FP_SECOND, fp_add64, fp_allocate_zeroed, fp_atomic64, fp_free, fp_load64, fp_now, fp_time,
+    FP_NEVER, FP_SECOND, fp_add64, fp_allocate_zeroed, fp_atomic64, fp_free, fp_load64, fp_now,
+    fp_time,
 )
-from fastpool._wait cimport ThisThread, deadline_after, this_thread
+from fastpool._wait cimport deadline_after, this_thread
 from fastpool.net cimport _core as core
 from fastpool.net._convert cimport address_of, check, exception_for, view_bytes
 from fastpool.net._core cimport fp_peer, fp_socket
@@ -139,17 +140,17 @@ cdef class DatagramEngine:
             self.started = fp_udp_start(server)
 
     def run_worker(self, size_t index):
-        cdef Worker worker = Worker(self, index)
-        cdef ThisThread thread = this_thread()
-        ident = <unsigned long>PyThread_get_thread_ident()
+        cdef fp_udp *server = self.get()
+        cdef unsigned long ident = PyThread_get_thread_ident()
+        cdef Worker worker
         try:
-            self.running[ident] = worker
-            thread.serves_sockets = True
+            self.running[ident] = worker = Worker(self, index)
+            this_thread().serves_sockets = True  # for good, since the thread ends with the server
             worker.run()
         finally:
-            thread.serves_sockets = False
             with nogil:
-                fp_udp_leave(worker.loop)
+                fp_udp_stop(server, FP_NEVER)  # if the worker has failed, the server must not hang
+                fp_udp_leave(fp_udp_worker_at(server, index))
             self.running.pop(ident, None)
 
     def stop(self, timeout):
