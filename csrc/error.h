@@ -25,7 +25,15 @@ enum {
     FP_WRITE_TIMEOUT = -18,
     FP_MESSAGE_TIMEOUT = -19,
     FP_REPLY_TIMEOUT = -20,
-    FP_NO_BUFFERS = -21 /* the kernel cannot send just now, although the socket is writable */
+    FP_NO_BUFFERS = -21,      /* the kernel cannot send just now, although the socket is writable */
+    FP_EARLY_PLAINTEXT = -22, /* bytes came behind the message that asked for TLS */
+    FP_AFTER_EOF = -23,       /* a reply came after the output was half-closed */
+    FP_FILE_SHRANK = -24,
+    FP_CONNECT_TIMEOUT = -25,
+    FP_PROXY_MALFORMED = -26, /* these four are about the PROXY header */
+    FP_PROXY_TOO_LARGE = -27,
+    FP_PROXY_TIMEOUT = -28,
+    FP_PROXY_CUT = -29
 };
 
 #endif

@@ -23,7 +23,7 @@ from fastpool._native import native
 from fastpool._semaphore import Semaphore
 from fastpool.net._client import Client
 from fastpool.net._connection import Connection
-from fastpool.net._framing import Delimited, Fixed, LengthPrefixed, Lines
+from fastpool.net._framing import Delimited, Fixed, LengthPrefixed, Lines, Measured
 from fastpool.net._recvmsg import recvmsg_into
 from fastpool.net._server import Server, ServerStats, serve, serve_socket
 from fastpool.pool._core import Schedule, as_completed, check_cancelled, sleep, wait
@@ -41,6 +41,7 @@ __all__ = [
     "IncompleteMessage",
     "LengthPrefixed",
     "Lines",
+    "Measured",
     "MessageTooLarge",
     "NativeError",
     "Pool",

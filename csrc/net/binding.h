@@ -3,7 +3,7 @@
 #define FP_NET_BINDING_H
 
 #include "os/cgroup.h"
-#include "os/socket.h"
+#include "os/endpoint.h"
 #include "stream/host.h"
 
 /* A server: its workers and its acceptor. The host supplies their threads. */
@@ -65,6 +65,22 @@ bool fp_engine_is_stopping(fp_engine *engine);
 void fp_engine_stats(fp_engine *engine, fp_stats *stats);
 /* The address at the other end of one of an engine's streams. */
 const fp_peer *fp_stream_peer(const fp_stream *stream);
+/* These two return FP_CLOSED once such a stream has ended. */
+int fp_stream_local(fp_stream *stream, fp_endpoint *local);
+int fp_stream_set_option(fp_stream *stream, int level, int option, const char *value, size_t size);
+
+/* An outgoing connection. */
+typedef struct {
+    fp_socket socket; /* it has begun to connect */
+    const fp_protocol *protocol;
+    void *data;                    /* for fp_stream_data */
+    size_t worker;                 /* past the last, the least loaded */
+    fp_time connect_due, open_due; /* for the socket, and for a handshake too */
+} fp_attempt;
+
+/* Takes the socket, or closes it. It sets `stream`, with a reference, before the first callback.
+ * Returns FP_CLOSED unless the engine has a listener and is running. */
+int fp_engine_connect(fp_engine *engine, const fp_attempt *attempt, fp_stream **stream);
 
 /* Around a fork: no descriptor is opened or closed from `hold` until `let_go` in the parent, or
  * `disown` in the child. */

@@ -10,6 +10,31 @@ static fp_conn *conn_of(const fp_stream *stream) { return FP_CONTAINER(stream, f
 
 const fp_peer *fp_stream_peer(const fp_stream *stream) { return &conn_of(stream)->peer; }
 
+static void set_peer(fp_stream *stream, const fp_origin *origin) {
+    fp_peer *peer = &conn_of(stream)->peer;
+    *peer = (fp_peer){.version = origin->version, .port = origin->port};
+    memcpy(peer->address, origin->address, sizeof peer->address);
+}
+
+/* The socket is closed only after the stream is gone, so its lock keeps the descriptor ours. */
+
+int fp_stream_local(fp_stream *stream, fp_endpoint *local) {
+    fp_lock(&stream->mailbox.lock);
+    int error = stream->mailbox.gone ? FP_CLOSED
+                                     : fp_socket_local(conn_of(stream)->handle.watch.socket, local);
+    fp_unlock(&stream->mailbox.lock);
+    return error;
+}
+
+int fp_stream_set_option(fp_stream *stream, int level, int option, const char *value, size_t size) {
+    fp_lock(&stream->mailbox.lock);
+    int error = stream->mailbox.gone ? FP_CLOSED
+                                     : fp_socket_set_option(conn_of(stream)->handle.watch.socket,
+                                                            level, option, value, size);
+    fp_unlock(&stream->mailbox.lock);
+    return error;
+}
+
 static void wake(fp_stream *stream) {
     fp_loop_post(conn_of(stream)->loop, &conn_of(stream)->handle);
 }
@@ -65,7 +90,7 @@ static void on_timer(fp_timer *timer) {
 fp_conn *fp_conn_create(fp_loop *loop, fp_socket socket, const fp_peer *peer,
                         void (*run)(fp_handle *), const fp_protocol *protocol,
                         const fp_limits *limits) {
-    static const fp_transport transport = {wake, destroy, push};
+    static const fp_transport transport = {wake, destroy, push, set_peer};
     fp_conn *conn = fp_allocate_zeroed(sizeof *conn);
     if (!conn)
         return NULL;
@@ -108,8 +133,23 @@ static bool receive_once(fp_conn *conn, size_t most, fp_traffic *traffic) {
     return true;
 }
 
+static void follow_connect(fp_conn *conn) {
+    int status = fp_socket_connected(conn->handle.watch.socket);
+    conn->handle.events = 0;
+    if (!status) {
+        fp_socket_peer(conn->handle.watch.socket, &conn->peer);
+        fp_stream_connected(&conn->stream);
+    } else if (status != FP_AGAIN) {
+        fp_stream_lose(&conn->stream, status);
+    }
+}
+
 void fp_conn_receive(fp_conn *conn, size_t size, fp_traffic *traffic) {
     unsigned events = conn->handle.events;
+    if (fp_stream_is_connecting(&conn->stream)) {
+        follow_connect(conn);
+        return;
+    }
     /* Before a timeout is believed, look: the bytes may have come while the thread was busy. */
     if (!(events & (FP_READ | FP_HANGUP)) && !conn->due)
         return;
@@ -130,7 +170,8 @@ static void update_interest(fp_conn *conn) {
     fp_stream *stream = &conn->stream;
     fp_handle *handle = &conn->handle;
     bool reads = fp_stream_wants_input(stream) && !fp_stream_is_held_back(stream);
-    bool writes = fp_stream_is_backed_up(stream) && !conn->retrying;
+    bool writes =
+        (fp_stream_is_backed_up(stream) && !conn->retrying) || fp_stream_is_connecting(stream);
     unsigned interest = (reads ? FP_READ : 0u) | (writes ? FP_WRITE : 0u);
     conn->hung_up |= (handle->events & FP_HANGUP) != 0;
     if (conn->hung_up && !interest) {

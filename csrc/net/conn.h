@@ -20,6 +20,7 @@ typedef struct {
     uint32_t peeked; /* how much had arrived when it last looked for the end of a message */
     bool retrying;   /* a send found the kernel out of buffers, so only the timer brings the next */
     bool due;        /* the stream's deadline had come when this turn began */
+    bool outgoing;   /* the server made it */
     bool hung_up;    /* the poller would report that for ever, so it is not asked */
 } fp_conn;
 

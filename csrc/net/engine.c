@@ -1,9 +1,11 @@
 /* A server's life: creation, its threads, stopping, and fork. */
 #include "net/acceptor.h"
+#include "net/outgoing.h"
 
 struct fp_engine {
     fp_shared shared;
     fp_acceptor acceptor;
+    fp_outgoing outgoing;
     fp_worker *workers;
     size_t threads;     /* that have yet to call fp_engine_leave; under the registry lock */
     fp_atomic arrivals; /* calls of fp_engine_work and fp_engine_accept */
@@ -35,6 +37,7 @@ int fp_engine_create(const fp_config *config, fp_socket listener, fp_engine **re
     fp_store64(&shared->deadline, FP_NEVER);
     fp_mutex_init(&shared->registry);
     engine->workers = (fp_worker *)(engine + 1);
+    fp_outgoing_init(&engine->outgoing, shared, engine->workers);
     for (size_t i = 0; i < config->workers && !error; i++)
         error = fp_worker_open(&engine->workers[i], shared, backend);
     if (!error && listener != FP_NO_SOCKET)
@@ -83,6 +86,20 @@ int fp_engine_adopt(fp_engine *engine, fp_socket socket) {
     return error;
 }
 
+int fp_engine_connect(fp_engine *engine, const fp_attempt *attempt, fp_stream **stream) {
+    fp_shared *shared = &engine->shared;
+    int error = fp_socket_prepare(attempt->socket);
+    fp_lock(&shared->registry);
+    if (!engine->threads || !shared->acceptor || fp_load(&shared->stopping))
+        error = FP_CLOSED;
+    if (!error)
+        error = fp_outgoing_admit(&engine->outgoing, attempt, stream);
+    if (error)
+        fp_socket_close(attempt->socket, false);
+    fp_unlock(&shared->registry);
+    return error;
+}
+
 int fp_engine_work(fp_engine *engine, size_t worker, void *thread, fp_time until) {
     fp_add(&engine->arrivals, 1);
     return fp_load(&engine->disowned) ? FP_OK
@@ -108,6 +125,8 @@ void fp_engine_stop(fp_engine *engine, fp_time deadline) {
     fp_lock(&shared->registry);
     fp_store64(&shared->deadline, fp_earlier(deadline, fp_load64(&shared->deadline)));
     fp_store(&shared->stopping, true);
+    if (engine->threads)
+        fp_outgoing_stop(&engine->outgoing);
     if (!engine->threads)
         release_resources(engine);
     else if (shared->acceptor)
@@ -120,7 +139,8 @@ void fp_engine_stop(fp_engine *engine, fp_time deadline) {
 bool fp_engine_is_stopping(fp_engine *engine) { return fp_load(&engine->shared.stopping); }
 
 void fp_engine_stats(fp_engine *engine, fp_stats *stats) {
-    *stats = (fp_stats){0};
+    /* Workers count outgoing connections as accepted, so that they are among the open ones. */
+    *stats = (fp_stats){.accepted = -fp_load64(&engine->outgoing.made)};
     for (size_t i = 0; i < engine->shared.config.workers; i++)
         fp_worker_add_stats(&engine->workers[i], stats);
 }

@@ -15,8 +15,9 @@
 #define MAX_DOUBLINGS 7
 #define PROBES_PER_TIMEOUT 8
 
-/* Of several that are due, the first here gives the cause. The last two only bring a turn. */
+/* Of several that are due, the first here gives the cause. The last three only bring a turn. */
 enum deadline {
+    CONNECT,
     HANDSHAKE,
     LINGER,
     LAST_MESSAGE,
@@ -25,10 +26,26 @@ enum deadline {
     MESSAGE,
     REPLY,
     IDLE,
+    ALARM,
     REST,
     PROBE,
     DEADLINES
 };
+
+static fp_time idle_timeout(const fp_stream *stream) {
+    return stream->extras ? stream->extras->times.idle_timeout : stream->limits->idle_timeout;
+}
+
+static fp_time connect_due(const fp_stream *stream) {
+    if (!stream->extras || stream->in.opened || !fp_is_opening(stream))
+        return FP_NEVER;
+    return fp_stream_is_connecting(stream) ? stream->extras->connect_due : stream->extras->open_due;
+}
+
+static fp_time alarm_due(const fp_stream *stream) {
+    return stream->extras && !(stream->events & FP_ON_ALARM) ? stream->extras->times.alarm
+                                                             : FP_NEVER;
+}
 
 static bool is_lingering(const fp_stream *stream) { return stream->out.state == FP_OUT_LINGERING; }
 
@@ -58,20 +75,19 @@ static fp_pending *pending_at(fp_link *link) { return FP_CONTAINER(link, fp_pend
 /* Fills `due`, where FP_NEVER or more means that a deadline does not apply. */
 static inline void list_deadlines(const fp_stream *stream, fp_time due[DEADLINES]) {
     const fp_limits *limits = stream->limits;
-    fp_time active = stream->clock.active_at;
+    fp_time active = stream->clock.active_at, idle = idle_timeout(stream);
     bool behind = peer_is_behind(stream), suspended = is_suspended(stream);
-    bool handshaking = stream->in.state == FP_IN_HANDSHAKE;
+    bool handshaking = stream->in.state == FP_IN_PREAMBLE || stream->in.state == FP_IN_HANDSHAKE;
     bool delivered = is_lingering(stream) && !behind;
 
-    due[HANDSHAKE] = handshaking
-                         ? active + fp_earlier(limits->handshake_timeout, limits->idle_timeout)
-                         : FP_NEVER;
+    due[CONNECT] = connect_due(stream);
+    due[HANDSHAKE] = handshaking ? active + fp_earlier(limits->handshake_timeout, idle) : FP_NEVER;
     due[LINGER] = delivered ? linger_end(stream) : FP_NEVER;
     due[LAST_MESSAGE] = stream->in.stop == FP_STOP_OVERTIME && fp_awaits_input(stream) && !suspended
                             ? active + OVERTIME
                             : FP_NEVER;
     due[CLOSE] = stream->clock.closing && behind && !suspended
-                     ? active + fp_earlier(limits->close_timeout, limits->idle_timeout)
+                     ? active + fp_earlier(limits->close_timeout, idle)
                      : FP_NEVER;
     due[WRITE] =
         has_undelivered(stream) ? stream->clock.written_at + limits->write_timeout : FP_NEVER;
@@ -79,7 +95,8 @@ static inline void list_deadlines(const fp_stream *stream, fp_time due[DEADLINES
     due[REPLY] = fp_list_empty(&stream->out.pending)
                      ? FP_NEVER
                      : pending_at(stream->out.pending.next)->since + limits->reply_timeout;
-    due[IDLE] = delivered || suspended ? FP_NEVER : active + limits->idle_timeout;
+    due[IDLE] = delivered || suspended ? FP_NEVER : active + idle;
+    due[ALARM] = alarm_due(stream);
     due[REST] = stream->clock.rest_until;
     due[PROBE] = stream->clock.probe_at;
 }
@@ -99,7 +116,7 @@ static void plan_probe(fp_stream *stream, fp_time now) {
     bool behind = peer_is_behind(stream);
     fp_time timeout = has_undelivered(stream) ? limits->write_timeout : FP_NEVER;
     if (behind)
-        timeout = fp_earlier(timeout, limits->idle_timeout);
+        timeout = fp_earlier(timeout, idle_timeout(stream));
     if (behind && stream->clock.closing)
         timeout = fp_earlier(timeout, limits->close_timeout);
 
@@ -143,14 +160,15 @@ void fp_update_clock(fp_stream *stream, fp_time now) {
 
 /* The end is orderly only if the peer is owed nothing. */
 static void time_out(fp_stream *stream, int error) {
-    bool owed = stream->out.queue.size || stream->out.series || stream->out.in_flight;
+    bool owed =
+        stream->out.queue.size || stream->out.files || stream->out.series || stream->out.in_flight;
     fp_end(stream, error, owed ? FP_OUT_RESET : FP_OUT_ENDED);
 }
 
 static void note_delivery(fp_stream *stream, fp_time now, int undelivered) {
     if (undelivered > 1 && undelivered != stream->clock.undelivered) {
         stream->clock.written_at = fp_later(stream->clock.written_at, now);
-        if (stream->in.state != FP_IN_HANDSHAKE)
+        if (!fp_is_opening(stream))
             stream->clock.active_at = fp_later(stream->clock.active_at, now);
     }
     stream->clock.undelivered = undelivered;
@@ -160,6 +178,8 @@ void fp_stream_expire(fp_stream *stream, fp_time now, int undelivered) {
     fp_time due[DEADLINES];
     int name = 0;
     note_delivery(stream, now, undelivered);
+    if (alarm_due(stream) <= now)
+        stream->events |= FP_ON_ALARM;
     if (stream->clock.rest_until <= now)
         stream->clock.rest_until = FP_NEVER;
     if (stream->clock.probe_at <= now) {
@@ -173,8 +193,12 @@ void fp_stream_expire(fp_stream *stream, fp_time now, int undelivered) {
     while (name < DEADLINES && due[name] > now)
         name++;
     switch (name) {
+    case CONNECT:
+        fp_stream_break(stream, FP_CONNECT_TIMEOUT);
+        break;
     case HANDSHAKE:
-        time_out(stream, FP_HANDSHAKE_TIMEOUT);
+        time_out(stream,
+                 stream->in.state == FP_IN_PREAMBLE ? FP_PROXY_TIMEOUT : FP_HANDSHAKE_TIMEOUT);
         break;
     case LINGER:
         fp_end(stream, FP_OK, FP_OUT_ENDED);

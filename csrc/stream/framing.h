@@ -6,7 +6,15 @@
 
 #include "stream/buffer.h"
 
-enum fp_framing_kind { FP_RAW, FP_LINES, FP_DELIMITED, FP_PREFIXED, FP_FIXED, FP_FIXED_BATCH };
+enum fp_framing_kind {
+    FP_RAW,
+    FP_LINES,
+    FP_DELIMITED,
+    FP_PREFIXED,
+    FP_FIXED,
+    FP_FIXED_BATCH,
+    FP_MEASURED /* a stream cuts these itself, by asking its host */
+};
 
 typedef struct {
     int kind;
@@ -14,6 +22,7 @@ typedef struct {
     size_t width;          /* of the delimiter, the prefix or the record */
     const char *delimiter; /* borrowed; for FP_LINES, what replies end in */
     bool little_endian;
+    void *measurer; /* borrowed; the host's, for FP_MEASURED */
 } fp_framing;
 
 typedef struct {

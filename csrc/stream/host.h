@@ -6,6 +6,7 @@
 #include "fastpool.h"
 #include "list.h"
 #include "os/clock.h"
+#include "os/file.h"
 #include "stream/block.h"
 #include "stream/framing.h"
 
@@ -14,6 +15,9 @@
 
 /* A smaller reply is cheaper to copy than to lend. */
 #define FP_MIN_LENT ((size_t)2048)
+
+/* The most that `measure` is shown of a message, until it asks for more. */
+#define FP_FIRST_LOOK ((size_t)256)
 
 typedef struct fp_stream fp_stream;
 typedef struct fp_quota fp_quota;
@@ -25,6 +29,14 @@ typedef struct {
     /* Lets go of the owner given to fp_stream_lend. Called inside the host. */
     void (*unpin)(void *owner);
 } fp_host;
+
+/* What a host may ask to be told of. */
+enum fp_event_kind {
+    FP_ON_ALARM = 1,    /* see fp_stream_set_alarm; it need not ask for this one */
+    FP_ON_DRAIN = 2,    /* unsent output was above the high-water mark, and no longer is */
+    FP_ON_SHUTDOWN = 4, /* the server is closing, and leaves it to the host to close the stream */
+    FP_ON_EOF = 8       /* the input has ended between messages; true keeps the output open */
+};
 
 /* These and the filter's are called inside the host, one at a time, and under no lock. */
 typedef struct {
@@ -39,6 +51,11 @@ typedef struct {
     bool report_close;
     /* After each run of messages, so that the host can set up once for all of them. May be NULL. */
     void (*messages_done)(fp_stream *stream);
+    /* For FP_MEASURED, as a part of such a run. Returns FP_OK with a `length` that is not 0,
+     * FP_AGAIN or FP_HOST_FAILED. */
+    int (*measure)(fp_stream *stream, const char *data, size_t size, size_t *length);
+    bool (*event)(fp_stream *stream, unsigned kind);
+    unsigned events; /* the kinds that it wants */
 } fp_callbacks;
 
 /* What a filter knows after `decrypt`. */
@@ -65,7 +82,10 @@ typedef struct {
     void *context;     /* the host's, for those callbacks */
     fp_handler native; /* or NULL */
     void *user_data;
-    bool half_open; /* the end of the input leaves the output open */
+    bool half_open;     /* the end of the input leaves the output open */
+    bool proxied;       /* a PROXY header comes before all else */
+    bool paces_sends;   /* the host does, so of the unsent output only replies hold back input */
+    bool outlasts_stop; /* fp_stream_stop does not apply */
 } fp_protocol;
 
 /* Durations may be FP_NEVER. It outlives its streams. */
@@ -104,6 +124,15 @@ void fp_pending_arrived(fp_pending *pending);
 /* The host has given this pending reply, or given it up. */
 void fp_stream_resolve(fp_stream *stream, fp_pending *pending);
 void fp_stream_end_series(fp_stream *stream);
+/* Both directions use this framing once the callback has returned, and pending replies and a series
+ * have been given. Until then no message is cut. */
+int fp_stream_change_framing(fp_stream *stream, const fp_framing *framing);
+bool fp_stream_is_changing_framing(const fp_stream *stream);
+/* Likewise, once, for a stream with no filter. Input that it holds by then breaks it. Later sends
+ * wait for the handshake. */
+int fp_stream_start_filter(fp_stream *stream, const fp_filter *filter);
+/* The next message is this many bytes, whatever the framing. */
+int fp_stream_read_next(fp_stream *stream, size_t size);
 
 /* In any callback but `closed`. */
 
@@ -137,6 +166,17 @@ void fp_stream_retain(fp_stream *stream);
 void fp_stream_release(fp_stream *stream);
 /* Copies. Returns FP_CLOSED, FP_WRITE_BUFFER_FULL (and aborts), or a framing error. */
 int fp_stream_send(fp_stream *stream, const char *data, size_t size, bool framed);
+/* Sends that part of a file, from a duplicate. Returns FP_CLOSED, or why there is no duplicate. */
+int fp_stream_send_file(fp_stream *stream, fp_file file, uint64_t offset, uint64_t size);
+/* Refuses later sends, and half-closes after the replies in progress. */
+void fp_stream_write_eof(fp_stream *stream);
+/* Asks for FP_ON_ALARM at `when`, unless an earlier one is set. Returns FP_CLOSED once it has
+ * ended. */
+int fp_stream_set_alarm(fp_stream *stream, fp_time when);
+/* In place of its limits' own. A new value counts from now. */
+int fp_stream_set_idle_timeout(fp_stream *stream, fp_time timeout);
+/* The one in force. */
+fp_framing fp_stream_framing(fp_stream *stream);
 /* Whether sends are refused. */
 bool fp_stream_is_closed(fp_stream *stream);
 void fp_stream_close(fp_stream *stream);
@@ -144,7 +184,7 @@ void fp_stream_abort(fp_stream *stream);
 void fp_stream_pause(fp_stream *stream, bool paused);
 /* Asks for a call of `resume`. */
 void fp_stream_notify(fp_stream *stream);
-size_t fp_stream_buffered(fp_stream *stream);
+uint64_t fp_stream_buffered(fp_stream *stream);
 /* Blocks until every byte has gone. FP_AGAIN at the deadline, FP_CLOSED if they never will. */
 int fp_stream_drain(fp_stream *stream, fp_time deadline);
 

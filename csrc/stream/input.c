@@ -7,7 +7,8 @@ bool fp_stream_wants_input(const fp_stream *stream) {
     int state = stream->in.state;
     if (state == FP_IN_WAITING)
         return fp_takes_messages(stream);
-    return state == FP_IN_HANDSHAKE || (state == FP_IN_DISCARDING && !fp_stream_has_ended(stream));
+    return state == FP_IN_PREAMBLE || state == FP_IN_HANDSHAKE ||
+           (state == FP_IN_DISCARDING && !fp_stream_has_ended(stream));
 }
 
 fp_block *fp_stream_block_of(const fp_stream *stream, const char *message) {
@@ -24,13 +25,29 @@ static void refuse(fp_stream *stream, int error) {
         fp_stream_finish(stream, error);
 }
 
+static bool reports_eof(const fp_stream *stream) {
+    return stream->protocol->callbacks.events & FP_ON_EOF;
+}
+
+/* Only from fp_stream_run, which is the one place for callbacks. */
+static bool host_keeps_output(fp_stream *stream) {
+    if (!reports_eof(stream))
+        return false;
+    bool keeps = fp_enter_host(stream)->callbacks.event(stream, FP_ON_EOF);
+    fp_settle(stream);
+    return keeps;
+}
+
 /* The peer will send no more, and all its whole messages have been handled. */
 static void end_input(fp_stream *stream) {
-    int error = !stream->in.opened          ? FP_HANDSHAKE_CUT
-                : fp_inside_message(stream) ? FP_INCOMPLETE
-                                            : FP_OK;
+    int error = stream->in.state == FP_IN_PREAMBLE ? FP_PROXY_CUT
+                : fp_is_opening(stream)            ? FP_HANDSHAKE_CUT
+                : fp_inside_message(stream)        ? FP_INCOMPLETE
+                                                   : FP_OK;
     if (stream->protocol->half_open || stream->error)
         refuse(stream, error);
+    else if (!error && stream->in.state == FP_IN_LAST && host_keeps_output(stream))
+        fp_stop_input(stream, FP_OK);
     else
         fp_wind_up(stream, error);
     if (stream->in.state == FP_IN_DISCARDING)
@@ -45,6 +62,10 @@ void fp_stream_feed(fp_stream *stream, size_t size) {
         turn->has_discarded = true;
         if (!size)
             fp_move_input(stream, FP_IN_ENDED);
+    } else if (!size && reports_eof(stream) && !fp_is_opening(stream) &&
+               !fp_inside_message(stream)) {
+        fp_move_input(stream, FP_IN_READY);
+        fp_move_input(stream, FP_IN_LAST);
     } else if (!size) {
         end_input(stream);
     } else {
@@ -52,23 +73,59 @@ void fp_stream_feed(fp_stream *stream, size_t size) {
         turn->fed_size = size;
         turn->space->block_used += size;
         stream->in.stop_budget -= size < stream->in.stop_budget ? size : stream->in.stop_budget;
-        stream->clock.progress |= stream->in.opened; /* a handshake has one time for all of it */
+        stream->clock.progress |=
+            !fp_is_opening(stream); /* a handshake has one time for all of it */
     }
 }
 
 static void establish(fp_stream *stream) {
+    bool again = stream->in.opened; /* its filter began later */
     fp_move_input(stream, FP_IN_WAITING);
     stream->in.opened = stream->clock.progress = true;
-    if (stream->protocol->callbacks.open)
+    if (again)
+        fp_obey_requests(stream, false);
+    else if (stream->protocol->callbacks.open)
         fp_enter_host(stream)->callbacks.open(stream);
+    if (stream->in.state == FP_IN_WAITING && fp_owes_empty(stream))
+        fp_move_input(stream, FP_IN_READY);
 }
 
-void fp_open_input(fp_stream *stream) {
-    stream->clock.progress = true;
+static void shake_hands(fp_stream *stream) {
     if (stream->protocol->filter)
         fp_move_input(stream, FP_IN_HANDSHAKE);
     else
         establish(stream);
+}
+
+void fp_open_input(fp_stream *stream) {
+    stream->clock.progress = true;
+    if (stream->protocol->proxied && !stream->in.opened)
+        fp_move_input(stream, FP_IN_PREAMBLE);
+    else
+        shake_hands(stream);
+}
+
+void fp_read_preamble(fp_stream *stream) {
+    fp_stream_turn *turn = stream->turn;
+    fp_buffer *held = &stream->in.held;
+    size_t earlier = held->size, consumed = 0;
+    size_t size = turn->fed_size < FP_MAX_PROXY_HEADER ? turn->fed_size : FP_MAX_PROXY_HEADER;
+    fp_origin origin;
+    int status = fp_buffer_append(held, turn->fed, size);
+    if (!status)
+        status = fp_proxy_parse(fp_buffer_data(held), held->size, &origin, &consumed);
+    if (status) {
+        turn->fed_size = 0;
+        if (status != FP_AGAIN)
+            refuse(stream, status);
+        return;
+    }
+    fp_buffer_free(held);
+    turn->fed += consumed - earlier;
+    turn->fed_size -= consumed - earlier;
+    if (origin.version)
+        stream->transport->set_peer(stream, &origin);
+    shake_hands(stream);
 }
 
 unsigned fp_decrypt_input(fp_stream *stream) {
@@ -89,18 +146,18 @@ unsigned fp_decrypt_input(fp_stream *stream) {
         stream->error = FP_HOST_FAILED;
     if (flags & FP_FILTER_READY && stream->in.state == FP_IN_HANDSHAKE)
         establish(stream);
-    fp_sync(stream);
+    fp_settle(stream);
     return flags;
 }
 
-/* Returns how many bytes the handler took. */
-static size_t deliver(fp_stream *stream, const fp_frame *frame) {
+/* Returns how many bytes the handler took, which are all of them if the message is `sized`. */
+static size_t deliver(fp_stream *stream, const fp_frame *frame, bool sized) {
     const fp_protocol *protocol = stream->protocol;
     fp_workspace *space = stream->turn->space;
     size_t taken = frame->consumed;
     if (protocol->native) {
         ptrdiff_t result = fp_call_native(stream, space, frame->data, frame->size);
-        bool raw = protocol->framing.kind == FP_RAW;
+        bool raw = protocol->framing.kind == FP_RAW && !sized;
         if (result < 0 || (raw && (size_t)result > frame->size)) {
             stream->native_code = result;
             fp_stream_finish(stream, FP_NATIVE_FAILED);
@@ -110,11 +167,11 @@ static size_t deliver(fp_stream *stream, const fp_frame *frame) {
     } else {
         fp_enter_host(stream)->callbacks.message(stream, frame->data, frame->size);
     }
-    if (taken) {
+    if (taken || sized) {
         fp_count(&space->messages, 1);
         stream->in.heard = stream->clock.progress = stream->turn->has_handled = true;
     }
-    fp_sync(stream);
+    fp_settle(stream);
     return taken;
 }
 
@@ -126,20 +183,27 @@ static bool ready_for_message(fp_stream *stream) {
 
 /* Returns how many bytes were used up, and says whether a whole message may be left. */
 static size_t deliver_all(fp_stream *stream, const char *data, size_t size, bool *more) {
-    const fp_callbacks *host = NULL; /* if it was given a message */
+    const fp_callbacks *host = NULL; /* if it may have been called */
     size_t used = 0;
     int status = FP_OK;
-    for (int count = 0;
-         !status && used < size && count < FP_TURN_LIMIT && ready_for_message(stream); count++) {
+    for (int count = 0; !status && (used < size || fp_owes_empty(stream)) &&
+                        count < FP_TURN_LIMIT && ready_for_message(stream);
+         count++) {
         fp_frame frame;
-        status = fp_framing_cut(&stream->protocol->framing, data + used, size - used,
-                                &stream->in.scanned, &frame);
+        bool sized = fp_is_sized(stream);
+        if (sized) {
+            host = &stream->protocol->callbacks;
+            status = fp_cut_sized(stream, data + used, size - used, &frame);
+        } else {
+            status = fp_framing_cut(&stream->protocol->framing, data + used, size - used,
+                                    &stream->in.scanned, &frame);
+        }
         if (status == FP_OK) {
             if (!stream->protocol->native)
                 host = &stream->protocol->callbacks;
-            size_t taken = deliver(stream, &frame);
+            size_t taken = deliver(stream, &frame, sized);
             used += taken;
-            if (!taken)
+            if (!taken && !sized)
                 status = size - used > FP_MAX_UNCONSUMED ? FP_TOO_LARGE : FP_AGAIN;
         }
     }
@@ -149,7 +213,7 @@ static size_t deliver_all(fp_stream *stream, const char *data, size_t size, bool
     }
     if (status && status != FP_AGAIN)
         refuse(stream, status);
-    *more = !status && used < size;
+    *more = !status && (used < size || fp_owes_empty(stream));
     return used;
 }
 
@@ -174,7 +238,8 @@ static bool consume(fp_stream *stream, const char *data, size_t size) {
         error = fp_buffer_append(held, data, size);
         if (!error)
             fp_buffer_consume(held, deliver_all(stream, fp_buffer_data(held), held->size, &more));
-    } else if (size) {
+    } else if (size || fp_owes_empty(stream)) {
+        data = size ? data : "";
         size_t used = deliver_all(stream, data, size, &more);
         if (stream->in.state < FP_IN_DISCARDING)
             error = fp_buffer_append(held, data + used, size - used);
@@ -185,6 +250,8 @@ static bool consume(fp_stream *stream, const char *data, size_t size) {
 }
 
 static void follow_stop(fp_stream *stream) {
+    if (stream->in.stop && stream->in.state == FP_IN_ENDED && stream->out.state == FP_OUT_OPEN)
+        fp_wind_up(stream, FP_OK); /* the host had kept it open */
     if (!stream->in.stop || !fp_awaits_input(stream) || stream->in.stop_budget)
         return;
     if (stream->in.heard && (stream->in.stop == FP_STOP_OVERTIME || !fp_inside_message(stream)))
@@ -196,6 +263,11 @@ static void follow_stop(fp_stream *stream) {
 void fp_handle_input(fp_stream *stream, unsigned filter_flags) {
     const fp_stream_turn *turn = stream->turn;
     bool last = filter_flags & (FP_FILTER_CLOSED | FP_FILTER_FAILED);
+    if (stream->in.stop && stream->in.opened &&
+        stream->protocol->callbacks.events & FP_ON_SHUTDOWN) {
+        stream->in.stop = FP_STOP_NONE;
+        stream->events |= FP_ON_SHUTDOWN;
+    }
     if (stream->in.state == FP_IN_WAITING && (turn->fed_size || last))
         fp_move_input(stream, FP_IN_READY);
     if (stream->in.state == FP_IN_READY && last)

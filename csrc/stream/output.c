@@ -20,6 +20,8 @@ static inline fp_buffer *open_outbox(fp_stream *stream) {
     return outbox;
 }
 
+fp_buffer *fp_open_outbox(fp_stream *stream) { return open_outbox(stream); }
+
 static void stage_as_is(fp_stream *stream, const fp_buffer *bytes) {
     fp_buffer *outbox = open_outbox(stream);
     if (!outbox || fp_buffer_append(outbox, fp_buffer_data(bytes), bytes->size)) {
@@ -30,8 +32,23 @@ static void stage_as_is(fp_stream *stream, const fp_buffer *bytes) {
     stream->turn->posted += bytes->size;
 }
 
+static void obey_extras(fp_stream *stream, fp_requests *requests) {
+    fp_extras *extras = stream->extras = requests->extras;
+    stream->clock.progress |= requests->times.idle_timeout != extras->times.idle_timeout;
+    extras->times = requests->times;
+    stream->out.files = requests->files;
+    requests->close |= extras->close_postponed;
+    extras->close_postponed = requests->close && requests->withheld;
+    requests->close &= !requests->withheld;
+}
+
 void fp_obey_requests(fp_stream *stream, bool seal) {
-    fp_requests requests = fp_mailbox_take(&stream->mailbox, seal);
+    bool starting_filter = fp_is_opening(stream) && stream->in.opened;
+    fp_requests requests = fp_mailbox_take(&stream->mailbox, seal, starting_filter);
+    if (requests.extras)
+        obey_extras(stream, &requests);
+    if (requests.eof)
+        stream->in.changes |= FP_CHANGE_EOF;
     stream->in.paused = requests.paused;
     stream->out.notified |= requests.notified;
     if (requests.abort_reason)
@@ -46,6 +63,10 @@ void fp_obey_requests(fp_stream *stream, bool seal) {
 int fp_stream_reply(fp_stream *stream, const char *data, size_t size) {
     const fp_framing *framing = &stream->protocol->framing;
     fp_sync(stream);
+    if (stream->out.eof)
+        return size || fp_framing_overhead(framing) ? FP_AFTER_EOF : FP_OK;
+    if (stream->out.files)
+        return fp_park_reply(stream, data, size);
     fp_buffer *outbox = open_outbox(stream);
     int error = outbox ? fp_framing_wrap(framing, data, size, outbox) : FP_NO_MEMORY;
     if (!error)
@@ -62,7 +83,8 @@ void fp_stream_retract(fp_stream *stream) {
 
 static bool lend(fp_stream *stream, const char *data, size_t size) {
     fp_sync(stream);
-    if (stream->out.staged || fp_framing_overhead(&stream->protocol->framing))
+    if (stream->out.staged || stream->out.eof || stream->out.files ||
+        fp_framing_overhead(&stream->protocol->framing))
         return false;
     stream->turn->lent = data;
     stream->out.staged = size;
@@ -101,7 +123,7 @@ void fp_prepare_output(fp_stream *stream, bool flush, bool last) {
     bool has_replies = stream->out.staged > turn->posted;
     turn->has_output |= stream->out.staged > 0;
     if (stream->protocol->filter) {
-        if (fp_stream_has_ended(stream))
+        if (fp_stream_has_ended(stream) || stream->out.eof >= FP_EOF_FLUSHING)
             stream->out.staged = 0;
         else if (stream->out.staged || flush || last)
             encrypt_replies(stream, last);
@@ -155,14 +177,16 @@ void fp_stream_sent(fp_stream *stream, size_t size) {
         fp_buffer_consume(&stream->out.queue, size);
     else
         stream->turn->sent += size;
-    stream->clock.progress |= stream->in.state != FP_IN_HANDSHAKE;
+    stream->clock.progress |= !fp_is_opening(stream);
     stream->clock.undelivered = FP_UNASKED;
     stream->turn->has_written = true;
 }
 
 void fp_publish_backlog(fp_stream *stream) {
-    if (!fp_stream_has_ended(stream))
-        fp_mailbox_set_backlog(&stream->mailbox, stream->out.queue.size, stream->turn->replied);
+    if (!fp_stream_has_ended(stream) &&
+        fp_mailbox_set_backlog(&stream->mailbox, stream->out.queue.size, stream->turn->replied,
+                               stream->limits->write_high_water))
+        stream->events |= (uint8_t)(stream->protocol->callbacks.events & FP_ON_DRAIN);
     stream->turn->replied = 0;
 }
 

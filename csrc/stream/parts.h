@@ -8,15 +8,28 @@
 typedef struct {
     fp_buffer posted; /* the taker frees it */
     int abort_reason;
-    bool paused, notified, close;
+    bool paused, notified, close, eof;
+    bool files;    /* they come after `posted` */
+    bool withheld; /* output stays in the mailbox */
+    fp_extras *extras;
+    fp_times times; /* if there are extras */
 } fp_requests;
 
 void fp_mailbox_init(fp_mailbox *mailbox);
-/* With `seal`, later sends are refused. */
-fp_requests fp_mailbox_take(fp_mailbox *mailbox, bool seal);
-void fp_mailbox_set_backlog(fp_mailbox *mailbox, size_t backlog, size_t new_replies);
+/* With `seal`, later sends are refused. With `withhold`, it takes no output. */
+fp_requests fp_mailbox_take(fp_mailbox *mailbox, bool seal, bool withhold);
+/* Returns whether that brought unsent output back down to `high_water`. */
+bool fp_mailbox_set_backlog(fp_mailbox *mailbox, size_t backlog, size_t new_replies,
+                            size_t high_water);
 void fp_mailbox_close(fp_mailbox *mailbox, bool failed);
 void fp_request_turn(fp_stream *stream);
+/* Makes `stream->extras`. Returns false if memory ran out. */
+bool fp_need_extras(fp_stream *stream);
+int fp_post_parcel(fp_stream *stream, fp_parcel *parcel);
+/* Frames a reply, and puts it behind the last file. */
+int fp_park_reply(fp_stream *stream, const char *data, size_t size);
+/* The alarm is about to ring, and is no longer set. */
+void fp_clear_alarm(fp_stream *stream);
 
 /* quota.c */
 void fp_update_share(fp_stream *stream, bool new_message);
@@ -25,6 +38,8 @@ void fp_update_share(fp_stream *stream, bool new_message);
 void fp_update_clock(fp_stream *stream, fp_time now);
 
 /* output.c */
+/* Returns where output is appended, or NULL if memory ran out. */
+fp_buffer *fp_open_outbox(fp_stream *stream);
 void fp_obey_requests(fp_stream *stream, bool seal);
 /* Makes this turn's replies ready to offer. With `flush` the filter is asked even if there are
  * none. */
@@ -40,6 +55,27 @@ static inline void fp_sync(fp_stream *stream) {
         fp_obey_requests(stream, false);
 }
 
+/* files.c */
+void fp_stage_files(fp_stream *stream);
+void fp_drop_files(fp_stream *stream);
+
+/* change.c */
+/* Outside any callback: makes those that need wait no longer, but for the filter. */
+void fp_make_changes(fp_stream *stream);
+/* That one comes at the end of a turn, when nothing is staged. */
+void fp_change_filter(fp_stream *stream);
+
+/* Takes up what a callback or another thread has asked for. */
+static inline void fp_settle(fp_stream *stream) {
+    fp_sync(stream);
+    if (stream->in.changes)
+        fp_make_changes(stream);
+}
+
+/* cut.c */
+/* Like fp_framing_cut, where fp_is_sized. */
+int fp_cut_sized(fp_stream *stream, const char *data, size_t size, fp_frame *frame);
+
 /* series.c */
 void fp_ration_series(fp_stream *stream, fp_time now);
 
@@ -49,6 +85,8 @@ ptrdiff_t fp_call_native(fp_stream *stream, fp_workspace *space, const char *dat
 
 /* input.c */
 void fp_open_input(fp_stream *stream);
+/* Takes the PROXY header from the front of what was fed. */
+void fp_read_preamble(fp_stream *stream);
 /* Replaces what was fed with its plaintext, and returns the filter's flags. */
 unsigned fp_decrypt_input(fp_stream *stream);
 void fp_handle_input(fp_stream *stream, unsigned filter_flags);

@@ -37,7 +37,13 @@ size_t fp_stream_missing(fp_stream *stream, const char *data, size_t size) {
     const char *start = fp_buffer_data(held);
     size_t known = held->size, scanned = 0;
     fp_frame frame;
-    if (stream->protocol->filter || framing->kind == FP_RAW)
+    if (stream->protocol->filter || fp_is_opening(stream))
+        return 0;
+    if (fp_is_sized(stream)) {
+        size_t length = fp_announced_size(stream);
+        return length > known && length - known <= size ? length - known : 0;
+    }
+    if (framing->kind == FP_RAW)
         return 0;
     /* The others go by a size, and read nothing past a prefix, which is held already. */
     if (framing->kind == FP_LINES || framing->kind == FP_DELIMITED) {

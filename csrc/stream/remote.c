@@ -2,7 +2,7 @@
  * exchange. Requests name the stream, never a descriptor, so they cannot reach a later client. */
 #include "stream/parts.h"
 
-enum { WANT_TURN = 1, WANT_CLOSE = 2, WANT_RESUME = 4 };
+enum { WANT_TURN = 1, WANT_CLOSE = 2, WANT_RESUME = 4, WANT_EOF = 8 };
 
 typedef struct {
     fp_link link;
@@ -18,8 +18,40 @@ void fp_mailbox_init(fp_mailbox *box) {
 void fp_stream_retain(fp_stream *stream) { fp_add(&stream->mailbox.references, 1); }
 
 void fp_stream_release(fp_stream *stream) {
-    if (fp_add(&stream->mailbox.references, -1) == 1)
+    if (fp_add(&stream->mailbox.references, -1) == 1) {
+        fp_free(stream->mailbox.extras);
         stream->transport->destroy(stream);
+    }
+}
+
+/* The lock is held, for these three. */
+
+static fp_extras *make_extras(fp_stream *stream) {
+    fp_extras *extras = stream->mailbox.extras;
+    if (!extras && (extras = stream->mailbox.extras = fp_allocate_zeroed(sizeof *extras))) {
+        extras->wanted = extras->times = (fp_times){FP_NEVER, stream->limits->idle_timeout};
+        extras->connect_due = extras->open_due = FP_NEVER;
+        fp_link_init(&extras->parcels);
+    }
+    return extras;
+}
+
+static bool has_files(const fp_mailbox *box) {
+    return box->extras && !fp_list_empty(&box->extras->parcels);
+}
+
+static uint64_t unsent(const fp_mailbox *box) {
+    return box->posted.size + box->backlog +
+           (has_files(box) ? box->extras->in_files + box->extras->behind_files : 0);
+}
+
+bool fp_need_extras(fp_stream *stream) {
+    if (!stream->extras) {
+        fp_lock(&stream->mailbox.lock);
+        stream->extras = make_extras(stream);
+        fp_unlock(&stream->mailbox.lock);
+    }
+    return stream->extras != NULL;
 }
 
 /* The lock is held. One wake covers all requests until a turn takes them. */
@@ -46,6 +78,21 @@ static void request_abort(fp_stream *stream, int reason) {
     request(stream, WANT_TURN);
 }
 
+/* The lock is held. */
+static int append(fp_stream *stream, const char *data, size_t size, bool framed) {
+    fp_mailbox *box = &stream->mailbox;
+    fp_buffer *last = has_files(box)
+                          ? &FP_CONTAINER(box->extras->parcels.prev, fp_parcel, link)->behind
+                          : &box->posted;
+    size_t before = last->size;
+    int error = framed ? fp_framing_wrap(&stream->protocol->framing, data, size, last)
+                       : fp_buffer_append(last, data, size);
+    if (last != &box->posted)
+        box->extras->behind_files += last->size - before;
+    box->was_high |= unsent(box) > stream->limits->write_high_water;
+    return error;
+}
+
 static int post_bytes(fp_stream *stream, const char *data, size_t size, bool framed) {
     fp_mailbox *box = &stream->mailbox;
     if (fp_load(&box->closed)) {
@@ -54,13 +101,13 @@ static int post_bytes(fp_stream *stream, const char *data, size_t size, bool fra
     }
     const fp_framing *framing = &stream->protocol->framing;
     size_t total = box->posted.size + box->backlog - box->exempt + size +
-                   (framed ? fp_framing_overhead(framing) : 0);
+                   (framed ? fp_framing_overhead(framing) : 0) +
+                   (has_files(box) ? box->extras->behind_files : 0);
     if (total > stream->limits->max_write_buffer) {
         request_abort(stream, FP_WRITE_BUFFER_FULL);
         return FP_WRITE_BUFFER_FULL;
     }
-    int error = framed ? fp_framing_wrap(framing, data, size, &box->posted)
-                       : fp_buffer_append(&box->posted, data, size);
+    int error = append(stream, data, size, framed);
     if (!error)
         request(stream, WANT_TURN);
     return error;
@@ -71,6 +118,74 @@ int fp_stream_send(fp_stream *stream, const char *data, size_t size, bool framed
     int error = post_bytes(stream, data, size, framed);
     fp_unlock(&stream->mailbox.lock);
     return error;
+}
+
+int fp_park_reply(fp_stream *stream, const char *data, size_t size) {
+    fp_lock(&stream->mailbox.lock);
+    int error = append(stream, data, size, true);
+    fp_unlock(&stream->mailbox.lock);
+    stream->extras->parked_replies += size + fp_framing_overhead(&stream->protocol->framing);
+    return error;
+}
+
+int fp_post_parcel(fp_stream *stream, fp_parcel *parcel) {
+    fp_mailbox *box = &stream->mailbox;
+    fp_lock(&box->lock);
+    int error = fp_load(&box->closed) ? FP_CLOSED : make_extras(stream) ? FP_OK : FP_NO_MEMORY;
+    box->lost_bytes |= error == FP_CLOSED;
+    if (!error) {
+        fp_list_append(&box->extras->parcels, &parcel->link);
+        box->extras->in_files += parcel->left;
+        box->was_high |= unsent(box) > stream->limits->write_high_water;
+        request(stream, WANT_TURN);
+    }
+    fp_unlock(&box->lock);
+    return error;
+}
+
+void fp_stream_write_eof(fp_stream *stream) {
+    fp_lock(&stream->mailbox.lock);
+    if (!fp_exchange(&stream->mailbox.closed, true)) {
+        stream->mailbox.close_wanted = true;
+        request(stream, WANT_EOF);
+    }
+    fp_unlock(&stream->mailbox.lock);
+}
+
+int fp_stream_set_alarm(fp_stream *stream, fp_time when) {
+    fp_mailbox *box = &stream->mailbox;
+    fp_lock(&box->lock);
+    int error = box->gone ? FP_CLOSED : make_extras(stream) ? FP_OK : FP_NO_MEMORY;
+    if (!error && when < box->extras->wanted.alarm) {
+        box->extras->wanted.alarm = when;
+        request(stream, WANT_TURN);
+    }
+    fp_unlock(&box->lock);
+    return error;
+}
+
+void fp_clear_alarm(fp_stream *stream) {
+    fp_lock(&stream->mailbox.lock);
+    stream->extras->wanted.alarm = stream->extras->times.alarm = FP_NEVER;
+    fp_unlock(&stream->mailbox.lock);
+}
+
+int fp_stream_set_idle_timeout(fp_stream *stream, fp_time timeout) {
+    fp_lock(&stream->mailbox.lock);
+    fp_extras *extras = make_extras(stream);
+    if (extras && extras->wanted.idle_timeout != timeout) {
+        extras->wanted.idle_timeout = timeout;
+        request(stream, WANT_TURN);
+    }
+    fp_unlock(&stream->mailbox.lock);
+    return extras ? FP_OK : FP_NO_MEMORY;
+}
+
+fp_framing fp_stream_framing(fp_stream *stream) {
+    fp_lock(&stream->mailbox.lock);
+    fp_framing framing = stream->protocol->framing;
+    fp_unlock(&stream->mailbox.lock);
+    return framing;
 }
 
 bool fp_stream_is_closed(fp_stream *stream) { return fp_load(&stream->mailbox.closed); }
@@ -103,10 +218,10 @@ void fp_stream_notify(fp_stream *stream) {
     fp_unlock(&stream->mailbox.lock);
 }
 
-size_t fp_stream_buffered(fp_stream *stream) {
+uint64_t fp_stream_buffered(fp_stream *stream) {
     fp_mailbox *box = &stream->mailbox;
     fp_lock(&box->lock);
-    size_t size = box->gone ? 0 : box->posted.size + box->backlog;
+    uint64_t size = box->gone ? 0 : unsent(box);
     fp_unlock(&box->lock);
     return size;
 }
@@ -115,7 +230,7 @@ size_t fp_stream_buffered(fp_stream *stream) {
 static int drain_status(fp_mailbox *box) {
     if (box->lost_bytes || box->abort_reason || (box->gone && !box->close_wanted))
         return FP_CLOSED;
-    return box->posted.size || box->backlog ? FP_AGAIN : FP_OK;
+    return unsent(box) ? FP_AGAIN : FP_OK;
 }
 
 int fp_stream_drain(fp_stream *stream, fp_time deadline) {
@@ -144,41 +259,52 @@ static void wake_drainers(fp_mailbox *box) {
         fp_unpark(&FP_CONTAINER(fp_list_pop(&box->drainers), drainer, link)->parker);
 }
 
-fp_requests fp_mailbox_take(fp_mailbox *box, bool seal) {
+fp_requests fp_mailbox_take(fp_mailbox *box, bool seal, bool withhold) {
     fp_lock(&box->lock);
     int wanted = fp_exchange(&box->requests, 0);
-    fp_requests requests = {.posted = box->posted,
-                            .abort_reason = box->abort_reason,
+    fp_requests requests = {.abort_reason = box->abort_reason,
                             .paused = box->pause_wanted,
                             .notified = (wanted & WANT_RESUME) != 0,
-                            .close = (wanted & WANT_CLOSE) != 0};
-    box->backlog += box->posted.size;
-    box->posted = (fp_buffer){0};
+                            .close = (wanted & WANT_CLOSE) != 0,
+                            .eof = (wanted & WANT_EOF) != 0,
+                            .withheld = withhold && (box->posted.size || has_files(box)),
+                            .extras = box->extras};
+    if (box->extras)
+        requests.times = box->extras->wanted;
+    if (!withhold) {
+        requests.posted = box->posted;
+        requests.files = has_files(box);
+        box->backlog += box->posted.size;
+        box->posted = (fp_buffer){0};
+    }
     if (seal)
         fp_store(&box->closed, true);
     fp_unlock(&box->lock);
     return requests;
 }
 
-void fp_mailbox_set_backlog(fp_mailbox *box, size_t backlog, size_t new_replies) {
+bool fp_mailbox_set_backlog(fp_mailbox *box, size_t backlog, size_t new_replies,
+                            size_t high_water) {
     /* We do not keep track of which bytes have gone, and take it that replies go last. */
     size_t exempt = box->exempt + new_replies < backlog ? box->exempt + new_replies : backlog;
     if (box->backlog == backlog && box->exempt == exempt)
-        return;
+        return false;
     fp_lock(&box->lock);
     box->backlog = backlog;
     box->exempt = exempt;
-    if (!backlog && !box->posted.size)
+    bool was_high = box->was_high, is_high = box->was_high = unsent(box) > high_water;
+    if (!unsent(box))
         wake_drainers(box);
     fp_unlock(&box->lock);
+    return was_high && !is_high;
 }
 
 void fp_mailbox_close(fp_mailbox *box, bool failed) {
     fp_lock(&box->lock);
     box->gone = true;
     fp_store(&box->closed, true);
-    /* From here on the backlog counts what was lost. */
-    box->backlog = failed ? box->backlog + box->posted.size : 0;
+    /* From here on the backlog says whether anything was lost. */
+    box->backlog = failed && unsent(box);
     box->lost_bytes |= box->backlog > 0;
     fp_buffer_free(&box->posted);
     wake_drainers(box);

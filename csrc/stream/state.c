@@ -5,10 +5,13 @@
 
 bool fp_input_may_move(int from, int to) {
     static const unsigned moves[] = {
-        [FP_IN_NEW] = TO(IN_HANDSHAKE) | TO(IN_WAITING) | TO(IN_DISCARDING),
+        [FP_IN_NEW] = TO(IN_CONNECTING) | TO(IN_PREAMBLE) | TO(IN_HANDSHAKE) | TO(IN_WAITING) |
+                      TO(IN_DISCARDING),
+        [FP_IN_CONNECTING] = TO(IN_NEW) | TO(IN_DISCARDING),
+        [FP_IN_PREAMBLE] = TO(IN_HANDSHAKE) | TO(IN_WAITING) | TO(IN_DISCARDING),
         [FP_IN_HANDSHAKE] = TO(IN_WAITING) | TO(IN_DISCARDING),
-        [FP_IN_WAITING] = TO(IN_READY) | TO(IN_DISCARDING),
-        [FP_IN_READY] = TO(IN_WAITING) | TO(IN_LAST) | TO(IN_DISCARDING),
+        [FP_IN_WAITING] = TO(IN_NEW) | TO(IN_READY) | TO(IN_DISCARDING),
+        [FP_IN_READY] = TO(IN_NEW) | TO(IN_WAITING) | TO(IN_LAST) | TO(IN_DISCARDING),
         [FP_IN_LAST] = TO(IN_ENDED),
         [FP_IN_DISCARDING] = TO(IN_ENDED),
         [FP_IN_ENDED] = 0};
@@ -24,6 +27,18 @@ bool fp_output_may_move(int from, int to) {
         [FP_OUT_ENDED] = 0,
         [FP_OUT_RESET] = 0};
     return moves[from] >> to & 1;
+}
+
+bool fp_has_room_for_replies(const fp_stream *stream) {
+    if (!stream->protocol->paces_sends || stream->out.state >= FP_OUT_FLUSHING)
+        return false;
+    size_t earlier = stream->mailbox.exempt, staged = stream->out.staged;
+    if (stream->extras) /* a piece of a file is counted there, and is no reply */
+        earlier = (earlier > 2 * FP_FILE_PIECE ? earlier - 2 * FP_FILE_PIECE : 0) +
+                  stream->extras->parked_replies;
+    if (stream->turn)
+        staged -= stream->turn->posted;
+    return earlier + staged <= stream->limits->write_high_water;
 }
 
 void fp_stop_input(fp_stream *stream, int error) {
@@ -46,6 +61,8 @@ void fp_end(fp_stream *stream, int error, int state) {
 }
 
 void fp_stream_finish(fp_stream *stream, int error) {
+    if (fp_stream_is_connecting(stream))
+        fp_stream_break(stream, error ? error : FP_CLOSED);
     fp_wind_up(stream, error);
     stream->clock.progress |= !stream->clock.closing; /* the peer's time to read starts now */
     stream->clock.closing = true;
@@ -60,6 +77,8 @@ void fp_stream_lose(fp_stream *stream, int error) {
 
 void fp_stream_stop(fp_stream *stream, size_t unread) {
     FP_INVARIANT(stream->in.stop == FP_STOP_NONE);
+    if (stream->protocol->outlasts_stop)
+        return;
     stream->in.stop = FP_STOP_BACKLOG;
     stream->in.stop_budget = unread;
 }

@@ -2,7 +2,7 @@
 #ifndef FP_STREAM_STATE_H
 #define FP_STREAM_STATE_H
 
-#include "stream/stream.h"
+#include "stream/extras.h"
 
 #include <limits.h>
 
@@ -34,9 +34,36 @@ void fp_wind_up(fp_stream *stream, int error);
 /* Ends in this turn, in `state`. */
 void fp_end(fp_stream *stream, int error, int state);
 
+/* Whether it has yet to get through what comes before messages. */
+static inline bool fp_is_opening(const fp_stream *stream) {
+    return stream->in.state < FP_IN_WAITING;
+}
+
 static inline bool fp_has_room(const fp_stream *stream) {
-    return stream->out.state < FP_OUT_FLUSHING &&
+    return stream->out.state < FP_OUT_FLUSHING && !stream->out.files &&
            stream->out.queue.size + stream->out.staged <= stream->limits->write_high_water;
+}
+
+/* For a host that paces its sends. If these held back its input, then two peers that each write
+ * before they read would wait for each other. */
+bool fp_has_room_for_replies(const fp_stream *stream);
+
+static inline bool fp_wants_file_piece(const fp_stream *stream) {
+    return stream->out.files && !stream->out.queue.size && !fp_stream_has_ended(stream);
+}
+
+/* Whether the next message is one of no bytes, which needs no input. */
+static inline bool fp_owes_empty(const fp_stream *stream) {
+    return stream->in.exact && !stream->extras->exact_size;
+}
+
+/* Whether the host gives the size of the next message, and then that size, if it has. */
+static inline bool fp_is_sized(const fp_stream *stream) {
+    return stream->in.exact || stream->protocol->framing.kind == FP_MEASURED;
+}
+
+static inline size_t fp_announced_size(const fp_stream *stream) {
+    return stream->in.exact ? stream->extras->exact_size : stream->in.scanned;
 }
 
 /* Nothing may be left waiting while the next item blocks. */
@@ -47,8 +74,9 @@ static inline bool fp_has_room_for_item(const fp_stream *stream) {
 /* Whether a whole message would be handled now. */
 static inline bool fp_takes_messages(const fp_stream *stream) {
     return stream->in.state >= FP_IN_WAITING && stream->in.state <= FP_IN_LAST &&
-           (!stream->in.paused || stream->in.stop) && !stream->out.series &&
-           stream->out.in_flight < stream->limits->max_in_flight && fp_has_room(stream);
+           (!stream->in.paused || stream->in.stop) && !stream->out.series && !stream->in.changes &&
+           stream->out.in_flight < stream->limits->max_in_flight &&
+           (fp_has_room(stream) || fp_has_room_for_replies(stream));
 }
 
 /* Whether nothing can be handled until more arrives. */

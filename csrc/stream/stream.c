@@ -28,16 +28,17 @@ ptrdiff_t fp_stream_native_code(const fp_stream *stream) { return stream->native
 
 const fp_buffer *fp_stream_partial(const fp_stream *stream) { return &stream->in.held; }
 
-void fp_stream_switch(fp_stream *stream, const fp_protocol *protocol) {
-    FP_INVARIANT(protocol->filter == stream->protocol->filter);
-    fp_lock(&stream->mailbox.lock);
-    stream->protocol = protocol;
-    fp_unlock(&stream->mailbox.lock);
-    stream->call.user_data = protocol->user_data;
-    stream->in.scanned = 0;
-    if (stream->in.state == FP_IN_WAITING && stream->in.held.size)
-        fp_move_input(stream, FP_IN_READY);
+int fp_stream_await_transport(fp_stream *stream, fp_time connect_due, fp_time open_due) {
+    if (!fp_need_extras(stream))
+        return FP_NO_MEMORY;
+    stream->extras->connect_due = connect_due;
+    stream->extras->open_due = open_due;
+    stream->clock.progress = true;
+    fp_move_input(stream, FP_IN_CONNECTING);
+    return FP_OK;
 }
+
+void fp_stream_connected(fp_stream *stream) { fp_move_input(stream, FP_IN_NEW); }
 
 static bool wants_resume(const fp_stream *stream) {
     if (stream->out.notified)
@@ -47,7 +48,33 @@ static bool wants_resume(const fp_stream *stream) {
 }
 
 static bool replies_are_done(const fp_stream *stream) {
-    return stream->out.state == FP_OUT_FINISHING && !stream->out.in_flight && !stream->out.series;
+    return stream->out.state == FP_OUT_FINISHING && !stream->out.in_flight && !stream->out.series &&
+           !stream->out.files;
+}
+
+static bool owes_event(const fp_stream *stream) {
+    return stream->events && stream->out.state < FP_OUT_FLUSHING;
+}
+
+/* After the messages of this turn, so that a timer sees one that came in time. */
+static void report_events(fp_stream *stream) {
+    for (unsigned kind = FP_ON_ALARM; kind < FP_ON_EOF && owes_event(stream); kind *= 2) {
+        if (!(stream->events & kind))
+            continue;
+        stream->events &= (uint8_t)~kind;
+        if (kind == FP_ON_ALARM)
+            fp_clear_alarm(stream);
+        if (kind != FP_ON_SHUTDOWN || stream->out.state == FP_OUT_OPEN)
+            fp_enter_host(stream)->callbacks.event(stream, kind);
+        fp_settle(stream);
+    }
+}
+
+/* Returns whether this turn has the last bytes before a half-close. */
+static bool follow_eof(fp_stream *stream) {
+    if (stream->in.state == FP_IN_ENDED && !fp_stream_has_ended(stream))
+        fp_wind_up(stream, FP_OK); /* both directions are over */
+    return stream->out.eof == FP_EOF_OWED && !stream->out.files;
 }
 
 void fp_stream_run(fp_stream *stream) {
@@ -59,23 +86,32 @@ void fp_stream_run(fp_stream *stream) {
         flush = filter && filter->speaks_first;
         fp_open_input(stream);
     }
-    fp_sync(stream);
+    if (stream->in.state == FP_IN_PREAMBLE && stream->turn->fed_size)
+        fp_read_preamble(stream);
+    fp_settle(stream);
     if (filter && stream->turn->fed_size)
         filter_flags = fp_decrypt_input(stream);
     if (wants_resume(stream)) {
         stream->clock.progress |= stream->out.notified;
         stream->out.notified = false; /* first: a notice that comes during the call is a new one */
         fp_enter_host(stream)->callbacks.resume(stream);
-        fp_sync(stream);
+        fp_settle(stream);
     }
     fp_handle_input(stream, filter_flags);
+    if (stream->events)
+        report_events(stream);
+    if (stream->out.files)
+        fp_stage_files(stream);
+    bool half_closes = stream->out.eof && follow_eof(stream);
     if (replies_are_done(stream)) {
         fp_obey_requests(stream, true);
-        last = !fp_stream_has_ended(stream);
+        last = replies_are_done(stream);
     }
     if (last)
         fp_move_output(stream, FP_OUT_FLUSHING);
-    fp_prepare_output(stream, flush, last);
+    fp_prepare_output(stream, flush, last || half_closes);
+    if (half_closes)
+        stream->out.eof = FP_EOF_FLUSHING;
 }
 
 bool fp_stream_end_turn(fp_stream *stream, fp_time now) {
@@ -87,6 +123,13 @@ bool fp_stream_end_turn(fp_stream *stream, fp_time now) {
     }
     if (stream->out.state == FP_OUT_LINGERING && stream->in.state == FP_IN_ENDED)
         fp_move_output(stream, FP_OUT_ENDED);
+    if (stream->out.eof == FP_EOF_FLUSHING && !stream->out.queue.size &&
+        !fp_stream_has_ended(stream)) {
+        stream->out.eof = FP_EOF_SENT;
+        flushed = true;
+    }
+    if (stream->in.changes & FP_CHANGE_FILTER)
+        fp_change_filter(stream);
     if (stream->limits->quota)
         fp_update_share(stream, stream->turn->has_handled);
     fp_publish_backlog(stream);
@@ -98,7 +141,9 @@ bool fp_stream_end_turn(fp_stream *stream, fp_time now) {
 }
 
 bool fp_stream_has_work(const fp_stream *stream) {
-    return wants_resume(stream) || replies_are_done(stream) ||
+    return wants_resume(stream) || replies_are_done(stream) || owes_event(stream) ||
+           fp_wants_file_piece(stream) || stream->in.state == FP_IN_NEW ||
+           (stream->out.eof == FP_EOF_OWED && !stream->out.files) ||
            (!fp_awaits_input(stream) && fp_takes_messages(stream));
 }
 
@@ -107,14 +152,15 @@ void fp_stream_detach(fp_stream *stream) {
     if (stream->limits->quota)
         fp_update_share(stream, false);
     fp_mailbox_close(&stream->mailbox, stream->error != 0);
+    fp_drop_files(stream);
     fp_buffer_free(&stream->out.queue);
 }
 
 void fp_stream_report_end(fp_stream *stream, fp_workspace *space) {
     const fp_protocol *protocol = stream->protocol;
     int error = stream->error;
-    bool handler_failed =
-        error == FP_NATIVE_FAILED || error == FP_HOLDS_DELIMITER || error == FP_EXCEEDS_PREFIX;
+    bool handler_failed = error == FP_NATIVE_FAILED || error == FP_HOLDS_DELIMITER ||
+                          error == FP_EXCEEDS_PREFIX || error == FP_AFTER_EOF;
     if (protocol->native && stream->in.opened)
         fp_call_native(stream, space, NULL, 0);
     if (stream->data || protocol->callbacks.report_close || handler_failed) {

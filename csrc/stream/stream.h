@@ -16,6 +16,7 @@
 
 #include "os/sync.h"
 
+#include "stream/proxy.h"
 #include "stream/quota.h"
 #include "stream/workspace.h"
 
@@ -26,6 +27,8 @@
 
 enum fp_input_state {
     FP_IN_NEW,
+    FP_IN_CONNECTING, /* its transport is */
+    FP_IN_PREAMBLE,   /* it waits for the PROXY header */
     FP_IN_HANDSHAKE,
     FP_IN_WAITING,    /* it holds no whole message */
     FP_IN_READY,      /* it may hold some */
@@ -43,6 +46,19 @@ enum fp_output_state {
     FP_OUT_RESET /* ended, and the peer must be told that something is missing */
 };
 
+/* A half-close of the output, while the input goes on. */
+enum fp_eof_state {
+    FP_EOF_NONE,
+    FP_EOF_OWED,     /* no more replies; files may still be going */
+    FP_EOF_FLUSHING, /* the last bytes are going out */
+    FP_EOF_SENT
+};
+
+/* What waits for the replies in progress: see change.c. */
+enum { FP_CHANGE_FRAMING = 1, FP_CHANGE_FILTER = 2, FP_CHANGE_EOF = 4 };
+
+typedef struct fp_extras fp_extras;
+
 /* When its server closes, a stream is answered for all that had arrived by then. */
 enum fp_stop_state {
     FP_STOP_NONE,
@@ -57,6 +73,8 @@ typedef struct {
     void (*destroy)(fp_stream *stream);
     /* For fp_stream_push: sends what is offered. */
     void (*push)(fp_stream *stream);
+    /* Before any callback: the PROXY header has named the true peer. */
+    void (*set_peer)(fp_stream *stream, const fp_origin *origin);
 } fp_transport;
 
 /* What a stream has in a workspace during one turn. The transport provides the memory. */
@@ -86,8 +104,10 @@ typedef struct {
     size_t backlog;   /* taken, and not yet gone; only turns write it */
     size_t exempt;    /* as much of that as may be replies, which max_write_buffer leaves out */
     fp_link drainers;
+    fp_extras *extras; /* or NULL */
     bool pause_wanted, close_wanted, lost_bytes;
-    bool gone; /* until then, the transport is alive */
+    bool was_high; /* unsent output has passed the high-water mark, and not yet fallen back */
+    bool gone;     /* until then, the transport is alive */
 } fp_mailbox;
 
 struct fp_stream {
@@ -96,21 +116,25 @@ struct fp_stream {
     const fp_transport *transport;
     void *data;           /* the host's */
     fp_stream_turn *turn; /* NULL between turns */
+    fp_extras *extras;    /* the mailbox's, once a turn has seen them */
     int error;
+    uint8_t events; /* those that the host is owed */
 
     struct {
-        uint8_t state, stop;
+        uint8_t state, stop, changes;
+        bool exact; /* the next message has a size that was given in advance */
         bool paused;
         bool opened;        /* it got past the handshake */
         bool heard;         /* a message was handled: ever, or else since overtime began */
         bool mid_record;    /* the filter holds bytes too */
         fp_buffer held;     /* received, and not yet handled */
-        size_t scanned;     /* see fp_framing_cut */
+        size_t scanned;     /* see fp_framing_cut; for FP_MEASURED, its size if known */
         size_t stop_budget; /* what is left to read of the backlog */
     } in;
 
     struct {
-        uint8_t state;
+        uint8_t state, eof;
+        bool files;    /* one is being sent, and all other output goes behind it */
         bool series;   /* the host has one to draw from */
         bool notified; /* `resume` is owed a call */
         size_t in_flight;
@@ -141,6 +165,16 @@ struct fp_stream {
 void fp_stream_init(fp_stream *stream, const fp_protocol *protocol, const fp_limits *limits,
                     const fp_transport *transport);
 
+/* Before its first turn: it waits for fp_stream_connected until `connect_due`, and must be open,
+ * with any handshake done, by `open_due`. */
+int fp_stream_await_transport(fp_stream *stream, fp_time connect_due, fp_time open_due);
+/* In a turn, in place of fp_stream_feed. */
+void fp_stream_connected(fp_stream *stream);
+
+static inline bool fp_stream_is_connecting(const fp_stream *stream) {
+    return stream->in.state == FP_IN_CONNECTING;
+}
+
 static inline void fp_stream_begin_turn(fp_stream *stream, fp_stream_turn *turn,
                                         fp_workspace *space) {
     *turn = (fp_stream_turn){.space = space};
@@ -159,7 +193,7 @@ void fp_stream_run(fp_stream *stream);
 /* Returns how many bytes are next to go, and where they are until the stream's next call. */
 size_t fp_stream_offer(fp_stream *stream, const char **data);
 void fp_stream_sent(fp_stream *stream, size_t size);
-/* Returns true, once, when the last byte has gone: the transport then half-closes. */
+/* Returns true when the last byte has gone: the transport then half-closes. */
 bool fp_stream_end_turn(fp_stream *stream, fp_time now);
 
 /* When it next needs a turn, and fp_stream_expire after that. May be FP_NEVER. */

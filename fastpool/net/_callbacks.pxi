@@ -54,13 +54,14 @@ cdef inline Connection enter(fp_stream *stream, bint replying):
     if connection is not None and not connection.entered:
         PyContext_Enter(connection.context)
         connection.entered = True
+        connection.runner = PyThread_get_thread_ident()
         if replying and connection.service.callbacks_block:
-            connection.pusher = PyThread_get_thread_ident()
+            connection.pusher = connection.runner
     return connection
 
 
 cdef inline void leave(Connection connection) noexcept:
-    connection.pusher = connection.entered = 0
+    connection.pusher = connection.runner = connection.entered = 0
     PyContext_Exit(connection.context)
 
 
@@ -96,7 +97,7 @@ cdef void on_message(fp_stream *stream, const char *data, size_t size) noexcept:
 
 
 cdef void on_messages_done(fp_stream *stream) noexcept:
-    if core.fp_stream_data(stream) != NULL:
+    if core.fp_stream_data(stream) != NULL and (<Connection>core.fp_stream_data(stream)).entered:
         leave(<Connection>core.fp_stream_data(stream))
 
 
@@ -146,7 +147,9 @@ cdef object reason_for_end(Connection connection):
         error = NativeError(core.fp_stream_native_code(connection.stream))
     else:
         error = exception_of(connection.stream) if code else None
-    if code in (core.FP_NATIVE_FAILED, core.FP_HOLDS_DELIMITER, core.FP_EXCEEDS_PREFIX):
+    if code in (
+        core.FP_NATIVE_FAILED, core.FP_HOLDS_DELIMITER, core.FP_EXCEEDS_PREFIX, core.FP_AFTER_EOF
+    ):
         report(connection, error)
     return error
 
@@ -154,6 +157,8 @@ cdef object reason_for_end(Connection connection):
 cdef int report_end(Connection connection) except -1:
     close_iterator(connection)
     abandon_futures(connection)
+    if connection.extras is not None:
+        drop_timers(connection)
     try:
         error = reason_for_end(connection)
     except MemoryError as second:  # a partial message can be large

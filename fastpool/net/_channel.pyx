@@ -1,10 +1,10 @@
 """A client's end of a connection: a stream that the calling threads drive.
 
-An interrupt can be raised wherever Python code runs. Here that is in four places: waiting for a
-lock, taking a view of a message, the ssl module, and our own checks for signals. The first two come
-before anything has changed. One in the ssl module leaves its session in doubt, and closes the
-client. A check comes between turns, and closes it if the call has sent a part of what it must, or
-has a reply on its way.
+An interrupt can be raised wherever Python code runs. Here that is in five places: waiting for a
+lock, taking a view of a message, the ssl module, a framing's measure, and our own checks for
+signals. The first two come before anything has changed. The next two leave the stream in doubt, and
+close the client. A check comes between turns, and closes it if the call has sent a part of what it
+must, or has a reply on its way.
 """
 
 cimport cython
@@ -26,6 +26,7 @@ from fastpool.net._core cimport (
     FP_CLIENT_CANNOT_SEND, FP_CLIENT_INPUT_OVER, FP_CLIENT_NEEDS_INPUT, FP_CLIENT_RETRY,
     FP_CLIENT_UNSENT, fp_buffer, fp_client, fp_protocol, fp_stream,
 )
+from fastpool.net._measure cimport measure
 from fastpool.net._tls cimport Tls
 
 import sys
@@ -120,6 +121,7 @@ cdef class Channel:
     def __init__(self, framing, Tls tls, sending, receiving):
         load_framing(&self.protocol.framing, framing)
         self.protocol.callbacks.message = on_message
+        self.protocol.callbacks.measure = on_measure
         self.protocol.half_open = True
         if tls is not None:
             self.protocol.filter = &tls_filter
@@ -481,6 +483,15 @@ cdef void on_message(fp_stream *stream, const char *data, size_t size) noexcept:
     except BaseException as error:
         channel.interrupt = error
         core.fp_stream_break(stream, core.FP_HOST_FAILED)
+
+
+cdef int on_measure(fp_stream *stream, const char *data, size_t size, size_t *length) noexcept:
+    try:
+        return measure(stream, data, size, length)
+    except BaseException as error:
+        (<Channel>core.fp_stream_data(stream)).interrupt = error
+        core.fp_stream_break(stream, core.FP_HOST_FAILED)
+        return core.FP_HOST_FAILED
 
 
 cdef void note_failure(Channel channel) noexcept:

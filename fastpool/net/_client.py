@@ -21,26 +21,24 @@ if TYPE_CHECKING:
 REQUESTS, STREAM = "request() and request_many()", "send() and receive()"
 
 
-def _begin_tls(
-    context: "SSLContext | None", target: _address.Target, name: str | None
-) -> _tls.Tls | None:
+def tls_name(context: "SSLContext | None", target: _address.Target, name: str | None) -> str | None:
+    """Checks the TLS arguments of one who connects, and returns the name to ask the server for."""
     if name is not None and not isinstance(name, str):
         raise TypeError(f"server_hostname must be a str, not {type(name).__name__}")
-    if context is None:
-        if name is not None:
-            raise ValueError("server_hostname is for TLS, and needs ssl")
-        return None
-    _tls.check_context(context, False)
+    if context is not None:
+        _tls.check_context(context, False)
+    elif name is not None:
+        raise ValueError("server_hostname is for TLS, and needs ssl")
     if name is None and isinstance(target, tuple):
         name = target[0].partition("%")[0]
-    if name is None and context.check_hostname:
+    if name is None and context is not None and context.check_hostname:
         warnings.warn(
             "a Unix path has no host name, so the certificate's name is not checked; "
             "pass server_hostname, or turn off the context's check_hostname",
             RuntimeWarning,
             stacklevel=3,
         )
-    return _tls.Tls(context, False, name)
+    return name
 
 
 class Client:
@@ -68,7 +66,8 @@ class Client:
         self._framed = framing is not None
         self._style: dict[None, str] = {}  # a dict, for its atomic setdefault
         self._sending, self._receiving = Semaphore(), Semaphore()  # the turns of threads
-        tls = _begin_tls(ssl, target, server_hostname)
+        name = tls_name(ssl, target, server_hostname)
+        tls = None if ssl is None else _tls.Tls(ssl, False, name)
         self._channel = Channel(framing, tls, self._sending, self._receiving)
         with _address.connect(target, deadline) as sock:
             self._channel.open(sock, deadline - time.perf_counter())

@@ -13,11 +13,11 @@ import os
 import socket
 
 from fastpool._errors import IncompleteMessage, MessageTooLarge, WriteBufferFull
-from fastpool.net._framing import Delimited, Fixed, LengthPrefixed, Lines
+from fastpool.net._framing import Delimited, Fixed, LengthPrefixed, Lines, Measured
 
 
 cdef int load_framing(fp_framing *target, framing) except -1:
-    # The caller keeps `framing` alive, since the delimiter is borrowed from it.
+    # The caller keeps `framing` alive, since the delimiter or the function is borrowed from it.
     cdef bytes delimiter = b""
     if framing is None:
         target.kind = core.FP_RAW
@@ -36,10 +36,15 @@ cdef int load_framing(fp_framing *target, framing) except -1:
         target.delimiter = delimiter
         target.width = len(delimiter)
         target.max_size = framing.max_size
+    elif isinstance(framing, Measured):
+        function = framing.measure
+        target.kind = core.FP_MEASURED
+        target.measurer = <void *>function
+        target.max_size = framing.max_size
     else:
         raise TypeError(
-            "framing must be None, Lines(), Delimited(...), LengthPrefixed() or Fixed(...), "
-            f"not {framing!r}"
+            "framing must be None, Lines(), Delimited(...), LengthPrefixed(), Fixed(...) or "
+            f"Measured(...), not {framing!r}"
         )
     return 0
 
@@ -59,7 +64,7 @@ cdef object exception_for(int code, const fp_framing *framing):
     if code == core.FP_TOO_LARGE:
         return MessageTooLarge(f"a message is larger than the limit of {framing.max_size} bytes")
     if code == core.FP_HOLDS_DELIMITER:
-        delimiter = b"\n" if framing.kind == core.FP_LINES else framing.delimiter[:framing.width]
+        delimiter = framing.delimiter[:framing.width] if framing.kind == core.FP_DELIMITED else b"\n"
         return ValueError(
             f"an outgoing message holds the delimiter {delimiter!r}, or runs into it; "
             "the framing adds that itself"
@@ -88,6 +93,24 @@ cdef object exception_for(int code, const fp_framing *framing):
         )
     if code == core.FP_STOP_TIMEOUT:
         return TimeoutError("the server closed before this connection had finished")
+    if code == core.FP_EARLY_PLAINTEXT:
+        return ConnectionError("the peer sent plain text behind the message that began TLS")
+    if code == core.FP_AFTER_EOF:
+        return RuntimeError("a handler replied after write_eof()")
+    if code == core.FP_FILE_SHRANK:
+        return EOFError("the file shrank during sendfile()")
+    if code == core.FP_CONNECT_TIMEOUT:
+        return TimeoutError("timed out")
+    if code == core.FP_PROXY_MALFORMED:
+        return ConnectionError("the PROXY header is missing or malformed")
+    if code == core.FP_PROXY_TOO_LARGE:
+        return MessageTooLarge(
+            "the PROXY header is larger than its limit: 107 bytes in version 1, and 4096 in 2"
+        )
+    if code == core.FP_PROXY_TIMEOUT:
+        return TimeoutError("the PROXY header did not arrive within handshake_timeout")
+    if code == core.FP_PROXY_CUT:
+        return ConnectionResetError("the peer left before the end of its PROXY header")
     return ConnectionError("the connection is closed")
 
 

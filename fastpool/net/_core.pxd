@@ -1,7 +1,7 @@
 # csrc/net/binding.h, as Cython sees it.
 
 from libc.stddef cimport ptrdiff_t
-from libc.stdint cimport int64_t, intptr_t, uint16_t, uint32_t, uint8_t
+from libc.stdint cimport int64_t, intptr_t, uint16_t, uint32_t, uint64_t, uint8_t
 
 from fastpool cimport fp_call, fp_handler
 from fastpool._os cimport fp_bool, fp_time
@@ -13,6 +13,8 @@ cdef extern from "net/binding.h" nogil:
         FP_EXCEEDS_PREFIX, FP_WRITE_BUFFER_FULL, FP_CLOSED, FP_ABORTED, FP_IDLE_TIMEOUT
         FP_HANDSHAKE_TIMEOUT, FP_STALLED, FP_STOP_TIMEOUT, FP_NATIVE_FAILED, FP_HOST_FAILED
         FP_MISMATCH, FP_HANDSHAKE_CUT, FP_WRITE_TIMEOUT, FP_MESSAGE_TIMEOUT, FP_REPLY_TIMEOUT
+        FP_EARLY_PLAINTEXT, FP_AFTER_EOF, FP_FILE_SHRANK, FP_CONNECT_TIMEOUT
+        FP_PROXY_MALFORMED, FP_PROXY_TOO_LARGE, FP_PROXY_TIMEOUT, FP_PROXY_CUT
         FP_READ
 
     ctypedef intptr_t fp_socket
@@ -22,6 +24,11 @@ cdef extern from "net/binding.h" nogil:
         uint16_t port
         uint32_t flow, scope
         uint8_t address[16]
+
+    ctypedef struct fp_endpoint:
+        fp_peer ip
+        size_t path_size
+        char path[112]
 
     ctypedef struct fp_span:
         char *data
@@ -41,13 +48,14 @@ cdef extern from "net/binding.h" nogil:
     int fp_buffer_append(fp_buffer *buffer, const char *data, size_t size)
 
     enum:
-        FP_RAW, FP_LINES, FP_DELIMITED, FP_PREFIXED, FP_FIXED, FP_FIXED_BATCH
+        FP_RAW, FP_LINES, FP_DELIMITED, FP_PREFIXED, FP_FIXED, FP_FIXED_BATCH, FP_MEASURED
 
     ctypedef struct fp_framing:
         int kind
         size_t max_size, width
         const char *delimiter
         bint little_endian
+        void *measurer
 
 
 cdef extern from "net/binding.h":
@@ -78,6 +86,9 @@ cdef extern from "net/binding.h":
         void (*closed)(fp_stream *stream) noexcept
         bint report_close
         void (*messages_done)(fp_stream *stream) noexcept
+        int (*measure)(fp_stream *stream, const char *data, size_t size, size_t *length) noexcept
+        fp_bool (*event)(fp_stream *stream, unsigned kind) noexcept
+        unsigned events
 
     ctypedef struct fp_filter:
         unsigned (*decrypt)(fp_stream *stream, const char *data, size_t size,
@@ -93,7 +104,14 @@ cdef extern from "net/binding.h":
         void *context
         fp_handler native
         void *user_data
-        bint half_open
+        bint half_open, proxied, paces_sends, outlasts_stop
+
+    ctypedef struct fp_attempt:
+        fp_socket socket
+        const fp_protocol *protocol
+        void *data
+        size_t worker
+        fp_time connect_due, open_due
 
     ctypedef struct fp_limits:
         size_t max_in_flight, write_high_water, max_write_buffer
@@ -123,6 +141,7 @@ cdef extern from "net/binding.h" nogil:
         FP_CANNOT_ACCEPT, FP_CANNOT_POLL, FP_WORKER_BLOCKED
         FP_CLIENT_UNSENT, FP_CLIENT_RETRY, FP_CLIENT_CANNOT_SEND, FP_CLIENT_NEEDS_INPUT
         FP_CLIENT_INPUT_OVER
+        FP_FIRST_LOOK, FP_ON_ALARM, FP_ON_DRAIN, FP_ON_SHUTDOWN, FP_ON_EOF
 
     const size_t FP_MIN_LENT
 
@@ -140,6 +159,10 @@ cdef extern from "net/binding.h" nogil:
     void fp_pending_arrived(fp_pending *pending)
     void fp_stream_resolve(fp_stream *stream, fp_pending *pending)
     void fp_stream_end_series(fp_stream *stream)
+    int fp_stream_change_framing(fp_stream *stream, const fp_framing *framing)
+    bint fp_stream_is_changing_framing(const fp_stream *stream)
+    int fp_stream_start_filter(fp_stream *stream, const fp_filter *filter)
+    int fp_stream_read_next(fp_stream *stream, size_t size)
 
     void fp_stream_switch(fp_stream *stream, const fp_protocol *protocol)
     fp_block *fp_stream_block_of(const fp_stream *stream, const char *message)
@@ -160,9 +183,18 @@ cdef extern from "net/binding.h" nogil:
     void fp_stream_abort(fp_stream *stream)
     void fp_stream_pause(fp_stream *stream, bint paused)
     void fp_stream_notify(fp_stream *stream)
-    size_t fp_stream_buffered(fp_stream *stream)
+    uint64_t fp_stream_buffered(fp_stream *stream)
     int fp_stream_drain(fp_stream *stream, fp_time deadline)
     const fp_peer *fp_stream_peer(const fp_stream *stream)
+    int fp_stream_send_file(fp_stream *stream, intptr_t file, uint64_t offset, uint64_t size)
+    void fp_stream_write_eof(fp_stream *stream)
+    int fp_stream_set_alarm(fp_stream *stream, fp_time when)
+    int fp_stream_set_idle_timeout(fp_stream *stream, fp_time timeout)
+    fp_framing fp_stream_framing(fp_stream *stream)
+    int fp_stream_local(fp_stream *stream, fp_endpoint *local)
+    int fp_stream_set_option(fp_stream *stream, int level, int option, const char *value,
+                             size_t size)
+    int fp_engine_connect(fp_engine *engine, const fp_attempt *attempt, fp_stream **stream)
 
     ptrdiff_t fp_echo(fp_call *call, const char *data, size_t size) noexcept
     ptrdiff_t fp_discard(fp_call *call, const char *data, size_t size) noexcept

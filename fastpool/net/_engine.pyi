@@ -1,12 +1,17 @@
+import contextvars
 import socket
 import ssl
+from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, final
+from typing import Any, TypeVarTuple, final
 
-from _typeshed import ReadableBuffer
+from _typeshed import FileDescriptorLike, ReadableBuffer
 
 from fastpool._native import Native
+from fastpool.net._framing import Framing
 from fastpool.net._settings import Settings
+
+_Ts = TypeVarTuple("_Ts")
 
 echo: Native
 discard: Native
@@ -16,8 +21,16 @@ def on_socket_worker() -> bool: ...
 def has_cpu_quota(root: bytes = b"") -> bool: ...
 
 @final
+class Timer:
+    def cancel(self) -> bool: ...
+
+@final
 class Connection:
     state: Any
+    framing: Framing | None
+    idle_timeout: float | None
+    @property
+    def local(self) -> Any: ...
     @property
     def peer(self) -> Any: ...
     @property
@@ -33,6 +46,17 @@ class Connection:
     def abort(self) -> None: ...
     def pause_reading(self) -> None: ...
     def resume_reading(self) -> None: ...
+    def sendfile(self, file: FileDescriptorLike, offset: int = 0, count: int | None = None) -> bool: ...
+    def write_eof(self) -> None: ...
+    def read_next(self, size: int, *, max_size: int = 16777216) -> None: ...
+    def start_tls(self, context: ssl.SSLContext, *, server_hostname: str | None = None) -> None: ...
+    def call_later(self, delay: float, fn: Callable[[*_Ts], object], /, *args: *_Ts) -> Timer: ...
+    def setsockopt(self, level: int, option: int, value: int | ReadableBuffer) -> None: ...
+
+@final
+class Destination:
+    def __init__(self, engine: Engine, settings: Settings, context: ssl.SSLContext | None, hostname: str | None) -> None: ...
+    def attempt(self, context: contextvars.Context, sock: socket.socket, connect_timeout: float, open_timeout: float) -> Connection | None: ...
 
 class Engine:
     settings: Settings

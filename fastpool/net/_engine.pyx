@@ -23,6 +23,7 @@ from fastpool.net._convert cimport (
 from fastpool.net._core cimport (
     fp_block, fp_buffer, fp_config, fp_engine, fp_framing, fp_socket, fp_stats, fp_stream,
 )
+from fastpool.net._measure cimport measure
 from fastpool.net._tls cimport Tls
 
 from fastpool._errors import NativeError, log_failure, logger
@@ -33,6 +34,10 @@ include "_connection.pxi"
 include "_replies.pxi"
 include "_futures.pxi"
 include "_callbacks.pxi"
+include "_control.pxi"
+include "_timers.pxi"
+include "_events.pxi"
+include "_outgoing.pxi"
 
 
 cdef extern from *:
@@ -85,9 +90,9 @@ cdef int load_protocol(core.fp_protocol *protocol, Service service, settings) ex
     service.zero_copy = settings.zero_copy
     service.callbacks_block = settings.callbacks_block
     service.warned = {}
-    load_framing(&service.framing, settings.framing)
-    protocol.framing = service.framing
+    load_framing(&protocol.framing, settings.framing)
     install_callbacks(protocol, service)
+    install_events(protocol, service, settings)
     if type(settings.handler) is Native:
         (<Native>settings.handler).expect(HANDLER)
         protocol.native = <fp_handler>(<Native>settings.handler).function

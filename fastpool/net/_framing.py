@@ -1,5 +1,6 @@
 """The framings: checked, immutable descriptions of how csrc/net/framing.c cuts a stream."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -69,4 +70,21 @@ class Fixed:
         _checks.integer("size", self.size)
 
 
-Framing = Lines | Delimited | LengthPrefixed | Fixed
+@dataclass(frozen=True)
+class Measured:
+    """Messages with a header of their own, which they keep. Replies go out as they are.
+
+    ``measure(view)`` is shown a message's first bytes, and perhaps some after it. It returns the
+    size of the whole message, or None to be shown more.
+    """
+
+    measure: Callable[[memoryview], int | None]
+    max_size: int = 16 * 2**20
+
+    def __post_init__(self) -> None:
+        if not callable(self.measure):
+            raise TypeError(f"measure must be a callable, not {type(self.measure).__name__}")
+        _checks.integer("max_size", self.max_size)
+
+
+Framing = Lines | Delimited | LengthPrefixed | Fixed | Measured

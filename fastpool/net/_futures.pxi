@@ -187,7 +187,7 @@ cdef list futures_awaited_by(Service service):
         with cython.critical_section(awaited_lock):
             waiting = entry.waiting
         for promise in () if waiting is None else waiting.copy():
-            if promise.connection.service is service:
+            if (promise.connection.service.server or promise.connection.service) is service:
                 futures.append(entry.future)
                 break
     return futures

@@ -59,7 +59,7 @@ cdef inline int reply_bytes(Connection connection, bytes reply) except -1:
         Py_INCREF(reply)
         return 0
     cdef int status = core.fp_stream_reply(connection.stream, PyBytes_AS_STRING(reply), size)
-    return check(status, &connection.service.framing) if status else 0
+    return check_output(connection, status) if status else 0
 
 
 cdef int reply_buffer(Connection connection, reply, str what) except -1:
@@ -67,7 +67,7 @@ cdef int reply_buffer(Connection connection, reply, str what) except -1:
     view_bytes(reply, &view, what)
     cdef int status = core.fp_stream_reply(connection.stream, <const char *>view.buf, view.len)
     PyBuffer_Release(&view)
-    return check(status, &connection.service.framing)
+    return check_output(connection, status)
 
 
 cdef int accept(Connection connection, reply) except -1:
@@ -122,7 +122,8 @@ cdef class FileReader:
 cdef bint is_plain_file(Connection connection, reply) except -1:
     # Where replies go out as they are, it makes no difference to the peer how they are cut.
     return (
-        connection.service.framing.kind in (core.FP_RAW, core.FP_FIXED, core.FP_FIXED_BATCH)
+        core.fp_stream_protocol(connection.stream).framing.kind
+        in (core.FP_RAW, core.FP_FIXED, core.FP_FIXED_BATCH, core.FP_MEASURED)
         and not PyGen_CheckExact(reply)
         and isinstance(reply, io.IOBase)
         and not isinstance(reply, io.TextIOBase)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from fastpool._errors import logger
 from fastpool.net import _tasks
 from fastpool.net._address import Listener
+from fastpool.net._dialer import Dialer
 from fastpool.net._engine import Engine, on_socket_worker
 from fastpool.net._settings import Settings
 from fastpool.pool._future import Future
@@ -32,6 +33,7 @@ class Runtime(Engine):
         self._deadline = math.inf
         self._acceptor: Future[None] | None = None
         self._waiting: set[threading.Thread] = set()  # in serve_forever
+        self.dialer = Dialer()
         self.listener = listener
         super().__init__(settings, poller, listener.socket.fileno())
         listener.socket.detach()
@@ -83,6 +85,7 @@ class Runtime(Engine):
         )
         self.listener.remove_path()  # first: while the socket is open, its inode cannot be reused
         self.stop(timeout)
+        self.dialer.close()
         self._pool.shutdown(wait=False)
 
     def close(self, timeout: float | None) -> None:

@@ -1,6 +1,7 @@
 """Server, serve and serve_socket."""
 
 import contextlib
+import dataclasses
 import socket
 from collections.abc import Callable
 from types import TracebackType
@@ -9,8 +10,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from fastpool import _checks, _lifecycle
 from fastpool._errors import log_failure
 from fastpool.net import _signals
-from fastpool.net._address import Address, Listener
-from fastpool.net._engine import Engine
+from fastpool.net._address import Address, Listener, parse
+from fastpool.net._client import tls_name
+from fastpool.net._dialer import Dial
+from fastpool.net._engine import Connection, Engine
 from fastpool.net._framing import Framing
 from fastpool.net._runtime import SHUTDOWN_TIMEOUT, Runtime
 from fastpool.net._settings import (
@@ -22,9 +25,11 @@ from fastpool.net._settings import (
     OnClose,
     OnConnect,
     OnError,
+    OnEvent,
     Settings,
     with_poller,
 )
+from fastpool.pool._future import Future
 
 if TYPE_CHECKING:
     from ssl import SSLContext
@@ -62,6 +67,10 @@ class Server:
         on_connect: OnConnect | None = None,
         on_close: OnClose | None = None,
         on_error: OnError | None = None,
+        on_eof: OnEvent | None = None,
+        on_drain: OnEvent | None = None,
+        on_shutdown: OnEvent | None = None,
+        proxy_protocol: bool = False,
         ssl: "SSLContext | None" = None,
         handshake_timeout: float | None = 10.0,
         idle_timeout: float | None = None,
@@ -89,6 +98,10 @@ class Server:
             on_connect=on_connect,
             on_close=on_close,
             on_error=on_error,
+            on_eof=on_eof,
+            on_drain=on_drain,
+            on_shutdown=on_shutdown,
+            proxy_protocol=proxy_protocol,
             ssl=ssl,
             handshake_timeout=handshake_timeout,
             idle_timeout=idle_timeout,
@@ -147,6 +160,48 @@ class Server:
         Called from a handler, or from a task that a handler returned, it does not wait.
         """
         self._runtime.close(_checks.optional_seconds("timeout", timeout, zero=True))
+
+    def connect(
+        self,
+        address: Address,
+        handler: Handler,
+        *,
+        framing: Framing | None = None,
+        ssl: "SSLContext | None" = None,
+        server_hostname: str | None = None,
+        timeout: float | None = None,
+        on_connect: OnConnect | None = None,
+        on_eof: OnEvent | None = None,
+        on_drain: OnEvent | None = None,
+        on_error: OnError | None = None,
+        on_close: OnClose | None = None,
+    ) -> Future[Connection]:
+        """Makes an outgoing connection on this server's workers, with its limits. Never blocks.
+
+        The future is done after ``on_connect`` and before the first message. ``timeout`` covers
+        looking up the name, connecting and TLS. If those fail, no callback runs.
+        """
+        runtime, target = self._runtime, parse(address)
+        name = tls_name(ssl, target, server_hostname)
+        timeout = _checks.optional_seconds("timeout", timeout)
+        settings = dataclasses.replace(
+            runtime.settings,
+            handler=handler,
+            framing=framing,
+            on_connect=on_connect,
+            on_eof=on_eof,
+            on_drain=on_drain,
+            on_error=on_error,
+            on_close=on_close,
+            on_shutdown=None,
+            proxy_protocol=False,
+            ssl=None,
+        )
+        if runtime.forked:
+            raise RuntimeError("the server belongs to the process that this one was forked from")
+        if not runtime.started and not runtime.stopping:
+            raise RuntimeError("the server has not started")
+        return Dial(runtime.dialer, runtime, target, settings, ssl, name, timeout).begin()
 
     def stats(self) -> ServerStats:
         """Counts of connections, messages and bytes."""

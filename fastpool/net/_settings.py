@@ -22,6 +22,7 @@ Reply: TypeAlias = "ReadableBuffer | Iterator[ReadableBuffer | None] | Future[An
 # The message is bytes, or a memoryview with zero_copy.
 Handler: TypeAlias = "Callable[[Connection, Any], Reply] | Native"
 OnConnect = Callable[[Connection], object]
+OnEvent = Callable[[Connection], object]
 OnClose = Callable[[Connection, BaseException | None], object]
 OnError = Callable[[Connection, BaseException], object]
 T = TypeVar("T")
@@ -30,6 +31,7 @@ BUFFER_SIZE = 262144
 WRITE_HIGH_WATER = 262144
 MAX_WRITE_BUFFER = 64 * 2**20
 CLOSE_TIMEOUT = 5.0
+CALLBACKS = ("on_connect", "on_close", "on_error", "on_eof", "on_drain", "on_shutdown")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +45,10 @@ class Settings:
     on_connect: OnConnect | None = None
     on_close: OnClose | None = None
     on_error: OnError | None = None
+    on_eof: OnEvent | None = None
+    on_drain: OnEvent | None = None
+    on_shutdown: OnEvent | None = None
+    proxy_protocol: bool = False
     ssl: "SSLContext | None" = None
     handshake_timeout: float | None = None
     max_connections: int | None = None
@@ -64,10 +70,13 @@ class Settings:
                 "handler must be a callable or fastpool.native(...), "
                 f"not {type(self.handler).__name__}"
             )
-        _checks.optional_callables(
-            on_connect=self.on_connect, on_close=self.on_close, on_error=self.on_error
-        )
-        for name in ("handler", "on_connect", "on_close", "on_error"):
+        _checks.optional_callables(**{name: getattr(self, name) for name in CALLBACKS})
+        if self.proxy_protocol not in (True, False):
+            raise TypeError(
+                "proxy_protocol must be True, for both versions, or False, "
+                f"not {self.proxy_protocol!r}"
+            )
+        for name in ("handler", *CALLBACKS):
             function = getattr(self, name)
             if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
                 raise TypeError(

@@ -1,0 +1,260 @@
+"""``Server.connect``: from an address to an open connection, with no thread waiting for a socket.
+
+Workers wait for the sockets. Only looking up a name takes a thread, from a pool that starts none
+until then.
+"""
+
+import collections
+import contextlib
+import contextvars
+import dataclasses
+import errno
+import math
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import InvalidStateError
+from typing import TYPE_CHECKING, Any
+
+from fastpool import _checks
+from fastpool.net import _address
+from fastpool.net._engine import Connection, Destination, Engine, on_socket_worker
+from fastpool.net._settings import Settings
+from fastpool.pool._future import Future
+from fastpool.pool._pool import Pool
+
+if TYPE_CHECKING:
+    from ssl import SSLContext
+
+MAX_LOOKUPS = 32
+# A Unix socket with a full backlog refuses at once, where TCP would wait.
+BACKLOG_RETRY = 0.005
+
+Candidate = tuple[socket.AddressFamily, Any]
+# Stands in for a future that is done, which would make a cycle with its connection.
+_FINISHED: Future[Connection] = Future()
+_FINISHED.cancel()
+
+
+class Connecting(Future[Connection]):
+    """Refuses the wait that would keep a worker from ever finishing it."""
+
+    def result(self, timeout: float | None = None) -> Connection:
+        self._refuse_worker()
+        return super().result(timeout)
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        self._refuse_worker()
+        return super().exception(timeout)
+
+    def _refuse_worker(self) -> None:
+        if on_socket_worker() and not self.done():
+            raise RuntimeError(
+                "waiting for connect() would block a socket worker; "
+                "give it on_connect, or use add_done_callback()"
+            )
+
+
+class Dialer:
+    """One server's calls of ``connect`` that have yet to finish."""
+
+    def __init__(self) -> None:
+        self.unfinished: set[Dial] = set()
+        self._lock = threading.RLock()
+        self._pools: dict[str, Pool] = {}
+        self.closed = False
+
+    def look_up(self, function: Callable[[], None]) -> None:
+        self._pool("fastpool-lookup", MAX_LOOKUPS).spawn(function)
+
+    def later(self, delay: float, function: Callable[[], None]) -> Future[None]:
+        """Not on the threads that look names up, since all of those may be stuck."""
+        return self._pool("fastpool-connect", 1).submit_later(delay, function)
+
+    def _pool(self, name: str, size: int) -> Pool:
+        with self._lock:
+            if self.closed:
+                raise ConnectionAbortedError(errno.ECONNABORTED, "the server is closed")
+            if name not in self._pools:
+                self._pools[name] = Pool(size, name, daemon=True, adaptive=False)
+                self._pools[name]._fastpool.private = True
+            return self._pools[name]
+
+    def close(self) -> None:
+        with self._lock:
+            self.closed = True
+        for dial in self.unfinished.copy():
+            dial.give_up()
+        for pool in self._pools.values():
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
+class Dial:
+    """One call. Its steps follow each other, on various threads, until ``future`` is done."""
+
+    def __init__(
+        self,
+        dialer: Dialer,
+        engine: Engine,
+        target: _address.Target,
+        settings: Settings,
+        tls: "SSLContext | None",
+        hostname: str | None,
+        timeout: float | None,
+    ) -> None:
+        self.future: Future[Connection] = Connecting()
+        self._dialer, self._target = dialer, target
+        self._deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        self._context = contextvars.copy_context()
+        self._on_connect, self._on_close = settings.on_connect, settings.on_close
+        self._untried: collections.deque[Candidate] = collections.deque()
+        self._attempts: list[Connection] = []
+        self._timer: Future[None] | None = None
+        self._opened = False
+        settings = dataclasses.replace(settings, on_connect=self._open, on_close=self._close)
+        self._destination: Destination | None = Destination(engine, settings, tls, hostname)
+
+    def begin(self) -> Future[Connection]:
+        future = self.future
+        self._dialer.unfinished.add(self)
+        future.add_done_callback(self._finish)
+        try:
+            if self._dialer.closed:
+                self.give_up()
+            elif (candidate := _without_lookup(self._target)) is not None:
+                self._untried.append(candidate)
+                self._try_next()
+            else:
+                if self._deadline < math.inf:
+                    self._timer = self._dialer.later(max(self._time_left(), 0), self._time_out)
+                self._dialer.look_up(self._look_up)
+        except (OSError, RuntimeError) as error:  # closed, or out of threads
+            self._fail(error)
+        return future
+
+    def give_up(self) -> None:
+        self._fail(ConnectionAbortedError(errno.ECONNABORTED, "the server is closed"))
+
+    def _time_left(self) -> float:
+        return self._deadline - time.monotonic()
+
+    def _time_out(self) -> None:
+        self._fail(TimeoutError("looking up the name timed out"))
+
+    def _look_up(self) -> None:
+        if self.future.done():
+            return
+        assert isinstance(self._target, tuple)
+        try:
+            self._untried.extend(_address._resolve(self._target, False))
+        except Exception as error:  # a name that cannot be encoded is no OSError
+            self._fail(error)
+            return
+        if self._timer is not None:
+            self._timer.cancel()
+        self._try_next()
+
+    def _try_next(self) -> None:
+        family, name = candidate = self._untried.popleft()
+        try:
+            try:
+                self._attempt(family, name)
+            except BlockingIOError:
+                if not isinstance(name, str):
+                    raise
+                if self._time_left() <= 0:
+                    raise TimeoutError("timed out") from None
+                self._untried.append(candidate)
+                self._dialer.later(BACKLOG_RETRY, self._try_next)
+        except Exception as error:
+            self._go_on_after(error)
+
+    def _attempt(self, family: socket.AddressFamily, name: Any) -> None:
+        if (destination := self._destination) is None:
+            return
+        left = max(self._time_left(), 0)
+        share = left / (len(self._untried) + 1)
+        with socket.socket(family) as sock:
+            sock.setblocking(False)
+            try:
+                sock.connect(name)
+            except BlockingIOError as error:
+                if error.errno != errno.EINPROGRESS and os.name != "nt":
+                    raise
+            conn = destination.attempt(self._context.copy(), sock, share, left)
+        if conn is None:
+            self.give_up()
+            return
+        self._attempts.append(conn)
+        if self.future.done():
+            self._abandon()
+
+    def _go_on_after(self, error: BaseException) -> None:
+        # A peer that answered and failed at TLS has given its answer.
+        unreached = isinstance(error, OSError) and not _is_tls(error)
+        if unreached and self._untried and self._time_left() > 0:
+            self._try_next()
+        else:
+            self._fail(error)
+
+    def _fail(self, error: BaseException, named: bool = False) -> None:
+        if isinstance(error, OSError) and not named and not _is_tls(error):
+            error = _address._naming(error, "connect to", self._target)
+        with contextlib.suppress(InvalidStateError):
+            self.future.set_exception(error)
+
+    def _finish(self, future: object) -> None:
+        self._dialer.unfinished.discard(self)
+        self.future, self._destination = _FINISHED, None
+        if self._timer is not None:
+            self._timer.cancel()
+        self._abandon()
+
+    def _abandon(self) -> None:
+        attempts, self._attempts = self._attempts, []
+        if not self._opened:
+            for conn in attempts:
+                conn.abort()
+
+    # The connection's callbacks.
+
+    def _open(self, conn: Connection) -> object:
+        future = self.future
+        with contextlib.suppress(RuntimeError):  # it has failed already
+            self._opened = future.set_running_or_notify_cancel()
+        if not self._opened:
+            conn.abort()
+            return None
+        try:
+            result = None if self._on_connect is None else self._on_connect(conn)
+        except BaseException as error:
+            self._fail(error, named=True)
+            future.exception()  # on_error reports it, so the future need not
+            raise
+        try:
+            future.set_result(conn)
+        except InvalidStateError:  # the server closed meanwhile
+            conn.abort()
+        return result
+
+    def _close(self, conn: Connection, error: BaseException | None) -> None:
+        if not self._opened:
+            self._go_on_after(error or ConnectionResetError("the connection ended"))
+        elif self._on_close is not None:
+            self._on_close(conn, error)
+
+
+def _is_tls(error: BaseException) -> bool:
+    return isinstance(error, _checks.peek("ssl", "SSLError") or ())
+
+
+def _without_lookup(target: _address.Target) -> Candidate | None:
+    if isinstance(target, _address.UnixPath):
+        return socket.AF_UNIX, str(target)
+    for family in (socket.AF_INET, socket.AF_INET6):
+        with contextlib.suppress(OSError, ValueError):
+            socket.inet_pton(family, target[0])
+            return family, target[:2] if family == socket.AF_INET else target
+    return None

@@ -1,0 +1,57 @@
+# Part of _engine.pyx: hands a connecting socket to a worker. The rest of server.connect is in
+# _dialer.py.
+
+cdef core.fp_filter client_filter = tls_filter
+client_filter.speaks_first = True
+
+
+cdef Tls client_tls(context, hostname):
+    cdef Tls tls = Tls(context, False, hostname)
+    tls.handshake()
+    return tls
+
+
+@cython.final
+cdef class Destination(Service):
+    """The service of one outgoing connection, for each address that it tries."""
+
+    cdef core.fp_protocol protocol
+    cdef object hostname
+    cdef size_t worker
+
+    def __init__(self, Engine engine not None, settings, context, hostname):
+        engine.require_init()
+        load_protocol(&self.protocol, self, settings)
+        self.protocol.paces_sends = self.protocol.outlasts_stop = True
+        if context is not None:
+            self.protocol.filter = &client_filter
+        self.server, self.ssl, self.hostname = engine, context, hostname
+        # On its caller's worker, what the two connections send each other wakes no other thread.
+        thread = <unsigned long>PyThread_get_thread_ident()
+        self.worker = engine.threads.index(thread) if thread in engine.threads else <size_t>-1
+
+    def attempt(self, context, sock, connect_timeout, open_timeout):
+        """Takes ``sock``. If it returns a connection, that will have its ``on_close``."""
+        if self.server is None:
+            raise RuntimeError("Destination.__init__ was not called")
+        cdef fp_engine *engine = (<Engine>self.server).engine
+        cdef Connection connection = Connection.__new__(Connection, Connection)
+        cdef core.fp_attempt attempt
+        cdef int status
+        connection.service, connection.context = self, context
+        if self.ssl is not None:
+            connection.tls = client_tls(self.ssl, self.hostname)
+        attempt.protocol, attempt.worker = &self.protocol, self.worker
+        attempt.data = <void *>connection
+        attempt.connect_due = deadline_after(connect_timeout)
+        attempt.open_due = deadline_after(open_timeout)
+        attempt.socket = sock.detach()
+        Py_INCREF(connection)  # until on_closed
+        with nogil:
+            status = core.fp_engine_connect(engine, &attempt, &connection.stream)
+        if status:
+            Py_DECREF(connection)
+            if status == core.FP_CLOSED:
+                return None
+            check(status, NULL)
+        return connection
