@@ -7,12 +7,6 @@ from support import ROOT, WINDOWS, connect, finish, run, until
 
 RECIPES = ROOT / "examples" / "recipes"
 HAPROXY = not WINDOWS and (shutil.which("haproxy") or shutil.which("haproxy", path="/usr/sbin"))
-BACKEND = """
-import sys, fastpool
-pool = fastpool.Pool(4)
-handler = lambda conn, line: pool.submit_later(0.005, bytes, sys.argv[2].encode() + b" " + line)
-fastpool.serve(handler, sys.argv[1], framing=fastpool.Lines())
-"""
 pytestmark = pytest.mark.slow
 
 
@@ -26,7 +20,7 @@ def test_dask_locally_and_on_a_cluster_of_two_processes():
 
 
 @pytest.mark.skipif(not HAPROXY, reason="HAProxy is not installed")
-def test_a_restart_behind_haproxy_leaves_no_request_unanswered(
+def test_a_restart_behind_haproxy_answers_every_request_and_knows_its_true_peer(
     launch, free_address, tmp_path_factory, monkeypatch
 ):
     addresses, admin = {}, str(tmp_path_factory.mktemp("ha") / "a")
@@ -38,7 +32,7 @@ def test_a_restart_behind_haproxy_leaves_no_request_unanswered(
         return addresses[name]
 
     def backend(address, label):
-        return launch(address, sys.executable, "-c", BACKEND, "{}:{}".format(*address), label)
+        return launch(address, "recipes/behind_haproxy.py", "{}:{}".format(*address), label)
 
     def tell(state):
         with connect(admin) as sock:
@@ -50,7 +44,8 @@ def test_a_restart_behind_haproxy_leaves_no_request_unanswered(
                 return
             with connect(front) as sock:
                 label, _, line = finish(sock, request := b"%d-%d\n" % (who, count)).partition(b" ")
-            assert line == request
+                host, port = sock.getsockname()
+            assert line == f"{host} {port} ".encode() + request
             answers.append(label)
 
     old = backend(place("ONE"), "old")

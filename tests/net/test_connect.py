@@ -1,0 +1,259 @@
+"""Outgoing connections. No test here looks up a real name."""
+
+import contextlib
+import gc
+import socket
+import ssl
+import sys
+import threading
+import weakref
+from concurrent.futures import Future
+
+import pytest
+from marks import needs_unix
+from support import LOCAL, PATIENCE, connect, fail, finish, in_background, read, until
+
+import fastpool
+from fastpool import Lines
+
+pytestmark = pytest.mark.timeout(120)
+
+
+def ignore(conn, message):
+    pass
+
+
+@pytest.fixture
+def names(monkeypatch):
+    """What each name stands for: a list of addresses, or a future of one."""
+    known, real = {}, socket.getaddrinfo
+
+    def look_up(host, *arguments):
+        if host == LOCAL[0]:
+            return real(host, *arguments)
+        if host not in known:
+            raise socket.gaierror(socket.EAI_NONAME, "not known")
+        found = known[host].result(PATIENCE) if isinstance(known[host], Future) else known[host]
+        return [(socket.AF_INET, socket.SOCK_STREAM, 0, "", address) for address in found]
+
+    monkeypatch.setattr(socket, "getaddrinfo", look_up)
+    return known
+
+
+@pytest.fixture
+def refusing():
+    with socket.socket() as sock:
+        sock.bind(LOCAL)
+        yield sock.getsockname()
+
+
+@pytest.fixture
+def silent():
+    """It accepts, as far as a client can tell, and never answers."""
+    with socket.create_server(LOCAL) as listener:
+        listener.settimeout(PATIENCE)
+        yield listener
+
+
+@pytest.fixture
+def full():
+    if sys.platform != "linux":
+        pytest.skip("elsewhere a full backlog refuses")
+    with socket.create_server(LOCAL, backlog=0) as listener, connect(listener.getsockname()):
+        yield listener.getsockname()
+
+
+def test_a_conversation_and_the_order_of_its_callbacks(serve, ended, contexts):
+    far = serve(lambda conn, line: line.upper(), framing=Lines(), ssl=contexts[0])
+    near, events = serve(), []
+
+    def handler(conn, line):
+        events.append(line)
+        return b"two" if line == b"ONE" else conn.write_eof()
+
+    future = near.connect(
+        far.address,
+        handler,
+        framing=Lines(),
+        ssl=contexts[1],
+        on_connect=lambda conn: events.append(conn.local),
+        on_eof=lambda conn: events.append("eof"),
+        on_close=ended,
+    )
+    conn = future.result(PATIENCE)
+    assert isinstance(future, fastpool.Future) and conn.peer == far.address
+    assert (conn.ssl_object is None) == (contexts[1] is None)
+    assert near.stats()[:2] == (1, 0)
+    conn.send(b"one")
+    assert ended.next() is None and events == [conn.local, b"ONE", b"TWO", "eof"]
+
+
+def test_many_at_once_take_no_threads_and_leave_nothing(serve, ended):
+    far, near = serve(), serve()
+    threads = threading.active_count()
+    futures = [
+        near.connect(
+            far.address,
+            lambda conn, _: conn.close(),
+            on_connect=lambda conn: conn.send(b"x"),
+            on_close=ended,
+        )
+        for _ in range(100)
+    ]
+    refs = [weakref.ref(future.result(PATIENCE)) for future in futures]
+    assert threading.active_count() == threads and {ended.next() for _ in futures} == {None}
+    del futures
+    until(lambda: (gc.collect(), not any(ref() for ref in refs))[1])
+
+
+def test_it_reads_while_its_own_output_waits(serve, tmp_path):
+    far, received = serve(), bytearray()
+    conn = serve().connect(far.address, lambda _, data: received.extend(data)).result(PATIENCE)
+    data = bytes(range(256)) * 2**16
+    (tmp_path / "f").write_bytes(data)
+    with open(tmp_path / "f", "rb") as file:
+        assert conn.send(data) and conn.sendfile(file)
+    until(lambda: len(received) == 2 * len(data))
+    assert received == data * 2
+
+
+def test_a_refusal_or_an_unknown_name_fails_the_future_alone(serve, names, refusing, ended):
+    server = serve(on_close=ended)
+    for address, kind in [(refusing, ConnectionRefusedError), (("no.test", 1), socket.gaierror)]:
+        error = server.connect(address, ignore, on_close=ended).exception(PATIENCE)
+        assert type(error) is kind and f"cannot connect to {address!r}" in str(error)
+    server.close()
+    assert ended.empty()
+
+
+def test_each_address_of_a_name_gets_its_share_of_the_time(serve, names, refusing, full):
+    server = serve()
+    names["many.test"] = [refusing, full, server.address, *[refusing] * 60]
+    conn = server.connect(("many.test", 1), ignore, timeout=10).result(PATIENCE)
+    assert conn.peer == server.address
+    error = server.connect(full, ignore, timeout=0.05).exception(PATIENCE)
+    assert type(error) is TimeoutError and "cannot connect" in str(error)
+
+
+def test_the_timeout_covers_a_stuck_lookup_which_blocks_no_worker(serve, names):
+    def handler(conn, message):
+        futures.extend(server.connect(("slow.test", 1), ignore, timeout=0.05) for _ in range(40))
+        return message
+
+    names["slow.test"], futures, server = Future(), [], serve(handler, workers=1)
+    with connect(server.address) as sock:
+        assert finish(sock, b"x") == b"x"
+    assert {type(future.exception(PATIENCE)) for future in futures} == {TimeoutError}
+    names["slow.test"].set_result([server.address])
+    server.close()
+    assert server.stats().accepted == 1
+
+
+def test_tls_failures_fail_the_future(serve, silent, server_context, client_context):
+    server = serve(ssl=server_context)
+    wrong = server.connect(server.address, ignore, ssl=client_context, server_hostname="no.test")
+    assert isinstance(wrong.exception(PATIENCE), ssl.SSLCertVerificationError)
+    slow = server.connect(silent.getsockname(), ignore, ssl=client_context, timeout=0.05)
+    assert type(slow.exception(PATIENCE)) is TimeoutError
+
+
+def test_an_outgoing_connection_can_start_tls(serve, server_context, client_context, opened):
+    def answer(conn, line):
+        return line if conn.ssl_object else conn.start_tls(server_context) or b"go"
+
+    def ask(conn, line):
+        if line == b"go":
+            conn.start_tls(client_context)
+            conn.call_later(0, conn.send, b"secret")
+        else:
+            opened((line, conn.ssl_object.server_hostname))
+
+    server = serve(answer, framing=Lines())
+    server.connect(server.address, ask, framing=Lines()).result(PATIENCE).send(b"STARTTLS")
+    assert opened.next() == (b"secret", "127.0.0.1")
+
+
+def test_cancelling_or_closing_ends_an_attempt(serve, silent, client_context, ended):
+    server = serve()
+    for closing in (False, True):
+        future = server.connect(silent.getsockname(), ignore, ssl=client_context, on_close=ended)
+        with silent.accept()[0] as sock:
+            sock.settimeout(PATIENCE)
+            assert read(sock, 1) == b"\x16"
+            if closing:
+                server.close(PATIENCE)
+                assert "server is closed" in str(future.exception(PATIENCE))
+            else:
+                assert future.cancel()
+            until(lambda: server.stats().connections == 0)
+    assert "server is closed" in str(server.connect(server.address, ignore).exception(PATIENCE))
+    assert ended.empty()
+
+
+def test_a_failure_of_on_connect_is_the_future_s_too(serve, ended, errors):
+    server, error = serve(), OSError("mine")
+    future = server.connect(
+        server.address, ignore, on_connect=lambda _: fail(error), on_error=errors, on_close=ended
+    )
+    assert future.exception(PATIENCE) is errors.next() is ended.next() is error
+
+
+def test_a_closing_server_keeps_its_outgoing_connections_for_the_replies_that_need_them(
+    serve, silent, ended
+):
+    reply = Future()
+    server = serve(lambda conn, data: upstream.send(data) and reply)
+    upstream = server.connect(
+        silent.getsockname(), lambda _, data: reply.set_result(data), on_close=ended
+    ).result(PATIENCE)
+    with connect(server.address) as sock, silent.accept()[0] as far:
+        far.settimeout(PATIENCE)
+        sock.sendall(b"?")
+        assert read(far, 1) == b"?"
+        with in_background(server.close, PATIENCE):
+            with contextlib.suppress(TimeoutError):  # longer than an idle connection is given
+                reply.result(0.35)
+            far.sendall(b"!")
+            assert finish(sock) == b"!"
+            assert far.recv(1) == b"" and ended.next() is None
+
+
+@needs_unix
+def test_a_unix_path_is_tried_until_its_backlog_has_room(serve, path):
+    server = serve()
+    assert type(server.connect(path, ignore).exception(PATIENCE)) is FileNotFoundError
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(str(path))
+        listener.listen(0)
+        first, second = server.connect(path, ignore), server.connect(path, ignore)
+        if sys.platform == "linux":
+            late = server.connect(path, ignore, timeout=0.02)
+            assert type(late.exception(PATIENCE)) is TimeoutError
+            listener.accept()[0].close()
+        assert first.result(PATIENCE).peer == second.result(PATIENCE).peer == ""
+
+
+def test_waiting_for_it_on_a_worker_is_refused(poller, silent, errors):
+    def handler(conn, _):
+        server.connect(silent.getsockname(), ignore).result()
+
+    server = fastpool.Server(handler, LOCAL, workers=1, on_error=errors)
+    with pytest.raises(RuntimeError, match="not started"):
+        server.connect(server.address, ignore)
+    with server, connect(server.address) as sock:
+        assert finish(sock, b"x") == b"" and "would block" in str(errors.next())
+
+
+def test_bad_arguments_are_raised_at_once(serve, server_context):
+    server = serve()
+    for options, words in [
+        ({"framing": 1}, "framing"),
+        ({"ssl": server_context}, "server's context"),
+        ({"server_hostname": "a"}, "needs ssl"),
+        ({"timeout": 0}, "timeout"),
+        ({"on_eof": 1}, "on_eof"),
+        ({"handler": None}, "handler"),
+        ({"address": "nowhere"}, "address"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=words):
+            server.connect(**{"address": server.address, "handler": ignore, **options})
