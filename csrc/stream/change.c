@@ -35,6 +35,10 @@ int fp_stream_start_filter(fp_stream *stream, const fp_filter *filter) {
     FP_INVARIANT(!stream->protocol->filter && !(stream->in.changes & FP_CHANGE_FILTER));
     if (!fp_need_extras(stream))
         return FP_NO_MEMORY;
+    if (stream->turn)
+        fp_sync(stream);
+    if (filter->speaks_first && stream->out.files)
+        return FP_AGAIN;
     stream->extras->next_filter = filter;
     stream->in.changes |= FP_CHANGE_FILTER;
     return FP_OK;

@@ -162,6 +162,7 @@ void fp_update_clock(fp_stream *stream, fp_time now) {
 static void time_out(fp_stream *stream, int error) {
     bool owed =
         stream->out.queue.size || stream->out.files || stream->out.series || stream->out.in_flight;
+    owed |= stream->extras && stream->extras->withheld;
     fp_end(stream, error, owed ? FP_OUT_RESET : FP_OUT_ENDED);
 }
 

@@ -35,7 +35,8 @@ struct fp_extras {
     const fp_filter *next_filter;
     size_t exact_size;
     size_t parked_replies; /* bytes put behind files since the first of them */
-    bool close_postponed;  /* until a handshake lets earlier sends go */
+    bool withheld;         /* output waits for a handshake */
+    bool close_postponed;  /* and so does a close that came after it */
 };
 
 #endif

@@ -129,7 +129,8 @@ void fp_stream_end_series(fp_stream *stream);
 int fp_stream_change_framing(fp_stream *stream, const fp_framing *framing);
 bool fp_stream_is_changing_framing(const fp_stream *stream);
 /* Likewise, once, for a stream with no filter. Input that it holds by then breaks it. Later sends
- * wait for the handshake. */
+ * wait for the handshake: from this call on if the filter speaks first, and it then returns
+ * FP_AGAIN while a file is being sent. */
 int fp_stream_start_filter(fp_stream *stream, const fp_filter *filter);
 /* The next message is this many bytes, whatever the framing. */
 int fp_stream_read_next(fp_stream *stream, size_t size);

@@ -37,14 +37,21 @@ static void obey_extras(fp_stream *stream, fp_requests *requests) {
     stream->clock.progress |= requests->times.idle_timeout != extras->times.idle_timeout;
     extras->times = requests->times;
     stream->out.files = requests->files;
+    extras->withheld = requests->withheld;
     requests->close |= extras->close_postponed;
     extras->close_postponed = requests->close && requests->withheld;
     requests->close &= !requests->withheld;
 }
 
+/* Whether what is sent now is for a filter that is not ready. The side that speaks first has no
+ * answer to give in the clear, and is likely to follow its request for TLS with a secret. */
+static bool is_starting_filter(const fp_stream *stream) {
+    return stream->in.changes & FP_CHANGE_FILTER ? stream->extras->next_filter->speaks_first
+                                                 : fp_is_opening(stream) && stream->in.opened;
+}
+
 void fp_obey_requests(fp_stream *stream, bool seal) {
-    bool starting_filter = fp_is_opening(stream) && stream->in.opened;
-    fp_requests requests = fp_mailbox_take(&stream->mailbox, seal, starting_filter);
+    fp_requests requests = fp_mailbox_take(&stream->mailbox, seal, is_starting_filter(stream));
     if (requests.extras)
         obey_extras(stream, &requests);
     if (requests.eof)

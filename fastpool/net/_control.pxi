@@ -94,10 +94,12 @@ cdef int start_tls(Connection connection, context, hostname) except -1:
     if not accepted and hostname is None and context.check_hostname:
         raise ValueError("a Unix path has no host name to check; pass server_hostname")
     cdef Tls tls = Tls(context, True) if accepted else client_tls(context, hostname)
-    check(
-        core.fp_stream_start_filter(connection.stream, &tls_filter if accepted else &client_filter),
-        NULL,
+    cdef int status = core.fp_stream_start_filter(
+        connection.stream, &tls_filter if accepted else &client_filter
     )
+    if status == core.FP_AGAIN:
+        raise RuntimeError("an outgoing connection cannot start TLS while it is sending a file")
+    check(status, NULL)
     connection.tls = tls
     return 0
 

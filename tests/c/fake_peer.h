@@ -18,15 +18,16 @@ typedef struct {
 static struct {
     fp_time now;
     bool tls;
-    fp_buffer said;     /* by the peer, in all */
-    fp_buffer sent;     /* that, as it is on the wire */
-    size_t read;        /* how much of which the server has taken */
-    fp_buffer heard;    /* what the server has sent, decrypted */
-    tls_reader reader;  /* of that */
-    size_t window;      /* how much more it may send */
-    size_t undelivered; /* sent, and still in its kernel */
-    bool blind;         /* the system cannot tell that */
-    bool silent;        /* the peer will send no more */
+    size_t clear_sent, clear_heard; /* how much of each came before that */
+    fp_buffer said;                 /* by the peer, in all */
+    fp_buffer sent;                 /* that, as it is on the wire */
+    size_t read;                    /* how much of which the server has taken */
+    fp_buffer heard;                /* what the server has sent, decrypted */
+    tls_reader reader;              /* of that */
+    size_t window;                  /* how much more it may send */
+    size_t undelivered;             /* sent, and still in its kernel */
+    bool blind;                     /* the system cannot tell that */
+    bool silent;                    /* the peer will send no more */
     bool half_closed, reset, shut, closed, closed_with_reset;
 } world;
 
@@ -61,7 +62,7 @@ static void tls_read(tls_reader *reader, const char *data, size_t size, fp_buffe
 static void peer_says(const char *data, size_t size) {
     if (world.silent)
         return;
-    if (world.tls && !world.sent.size)
+    if (world.tls && world.sent.size == world.clear_sent)
         put_byte(&world.sent, HELLO);
     CHECK(!fp_buffer_append(&world.said, data, size));
     if (world.tls)
@@ -89,10 +90,10 @@ static int kernel_send(const char *data, size_t size, size_t *done) {
     *done = world.reset ? 0 : size < world.window ? size : world.window;
     world.window -= *done;
     world.undelivered += *done;
-    if (world.tls)
-        tls_read(&world.reader, data, *done, &world.heard);
-    else
-        CHECK(!fp_buffer_append(&world.heard, data, *done));
+    size_t clear = 0;
+    for (; clear < *done && (!world.tls || world.heard.size < world.clear_heard); clear++)
+        put_byte(&world.heard, data[clear]);
+    tls_read(&world.reader, data + clear, *done - clear, &world.heard);
     CHECK(!world.reader.corrupt);
     return world.reset ? RESET : *done ? FP_OK : FP_AGAIN;
 }

@@ -4,6 +4,7 @@
 #define FAKE_SOCKET_H
 
 #include "fake_peer.h"
+#include "os/endpoint.h"
 #include "poller/poller.h"
 
 static fp_watch *watched;
@@ -32,6 +33,18 @@ int fp_socket_wait(fp_socket socket, unsigned interest, fp_time deadline) {
     world.now = deadline;
     return FP_AGAIN;
 }
+
+/* Nothing in the script leads to these. */
+
+int fp_socket_local(fp_socket socket, fp_endpoint *local) { abort(); }
+
+int fp_socket_set_option(fp_socket socket, int level, int option, const char *value, size_t size) {
+    abort();
+}
+
+int fp_socket_connected(fp_socket socket) { abort(); }
+
+void fp_socket_peer(fp_socket socket, fp_peer *peer) { abort(); }
 
 void fp_socket_keep_alive(fp_socket socket, fp_time silence) {}
 

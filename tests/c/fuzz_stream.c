@@ -13,10 +13,14 @@ static void wake(fp_stream *stream) { pipe_end.woken = true; }
 
 static void destroy(fp_stream *stream) { free(stream); }
 
+static void set_peer(fp_stream *stream, const fp_origin *origin) {
+    CHECK(origin->port == 1 && !stream->in.opened);
+}
+
 static void transmit(fp_stream *stream);
 
 static void transport_open(const fp_protocol *protocol, const fp_limits *limits, size_t read_size) {
-    static const fp_transport transport = {wake, destroy, transmit};
+    static const fp_transport transport = {wake, destroy, transmit, set_peer};
     memset(&pipe_end, 0, sizeof pipe_end);
     pipe_end.stream = calloc(1, sizeof *pipe_end.stream);
     pipe_end.space.host = fake_host;

@@ -21,11 +21,23 @@ static int model_delimited(const fp_framing *framing, const char *data, size_t s
     return frame->size > framing->max_size ? FP_TOO_LARGE : matched < width ? FP_AGAIN : FP_OK;
 }
 
+/* A measured message's second byte gives its size. 0 is for more bytes. */
+static size_t model_measure(const char *data, size_t size) {
+    return size < 2 ? 0 : 2 + (uint8_t)data[1] % 9u;
+}
+
 static int model_cut(const fp_framing *framing, const char *data, size_t size, fp_frame *frame) {
     size_t width = framing->width;
     uint64_t length = 0;
     if (framing->kind == FP_LINES || framing->kind == FP_DELIMITED)
         return model_delimited(framing, data, size, frame);
+    if (framing->kind == FP_MEASURED) {
+        length = model_measure(data, size);
+        *frame = (fp_frame){data, length, length};
+        return length > framing->max_size ? FP_TOO_LARGE
+               : !length || size < length ? FP_AGAIN
+                                          : FP_OK;
+    }
     if (framing->kind != FP_PREFIXED) {
         length = framing->kind == FP_FIXED ? width : size / width * width;
         *frame = (fp_frame){data, length, length};

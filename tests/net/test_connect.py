@@ -164,7 +164,7 @@ def test_an_outgoing_connection_can_start_tls(serve, server_context, client_cont
     def ask(conn, line):
         if line == b"go":
             conn.start_tls(client_context)
-            conn.call_later(0, conn.send, b"secret")
+            conn.send(b"secret")
         else:
             opened((line, conn.ssl_object.server_hostname))
 
