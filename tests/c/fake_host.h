@@ -420,6 +420,7 @@ static void start(const uint8_t *header) {
     world.now = FP_SECOND;
     world.tls = header[0] & 64;
     world.blind = header[0] & 128;
+    CHECK(!fp_buffer_reserve(&world.said, 1)); /* a message of no bytes points there too */
     host.alarm = FP_NEVER;
     host.keeps_output = header[5] & 16;
     host.framing = &host.protocols[header[0] % PROTOCOLS].framing;
