@@ -22,6 +22,7 @@ static void release_resources(fp_engine *engine) {
         fp_acceptor_close(&engine->acceptor);
     for (size_t i = 0; i < engine->shared.config.workers; i++)
         fp_worker_close(&engine->workers[i]);
+    fp_spares_free(&engine->shared.spares);
 }
 
 int fp_engine_create(const fp_config *config, fp_socket listener, fp_engine **result) {
@@ -34,6 +35,8 @@ int fp_engine_create(const fp_config *config, fp_socket listener, fp_engine **re
     shared->config = *config;
     fp_quota_init(&shared->quota, config->max_read_buffer);
     shared->config.limits.quota = config->max_read_buffer ? &shared->quota : NULL;
+    fp_mutex_init(&shared->spares.lock);
+    shared->config.limits.spares = &shared->spares;
     fp_store64(&shared->deadline, FP_NEVER);
     fp_mutex_init(&shared->registry);
     engine->workers = (fp_worker *)(engine + 1);

@@ -8,10 +8,12 @@
 #include "loop/loop.h"
 #include "net/binding.h"
 #include "stream/quota.h"
+#include "stream/spares.h"
 
 typedef struct {
     fp_config config;
     fp_quota quota;
+    fp_spares spares;
     /* Held while a descriptor is opened or closed, so that a fork finds each one in a list. */
     fp_mutex registry;
     fp_atomic load; /* connections, until their `closed` callback has run */

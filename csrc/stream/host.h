@@ -21,6 +21,7 @@
 
 typedef struct fp_stream fp_stream;
 typedef struct fp_quota fp_quota;
+typedef struct fp_spares fp_spares;
 
 /* How a thread gets into the host and out again: for Python, the GIL. Each may be NULL. */
 typedef struct {
@@ -93,7 +94,8 @@ typedef struct {
     size_t max_in_flight, write_high_water, max_write_buffer;
     fp_time idle_timeout, handshake_timeout, close_timeout;
     fp_time write_timeout, message_timeout, reply_timeout;
-    fp_quota *quota; /* or NULL */
+    fp_quota *quota;   /* or NULL */
+    fp_spares *spares; /* or NULL */
     /* The stream has a thread to itself, so output goes before each callback and each item. */
     bool callbacks_block;
 } fp_limits;

@@ -32,6 +32,20 @@ static void stage_as_is(fp_stream *stream, const fp_buffer *bytes) {
     stream->turn->posted += bytes->size;
 }
 
+/* Large sends go out from the memory that they were posted in. */
+static void stage_posted(fp_stream *stream, fp_buffer *posted) {
+    fp_stream_turn *turn = stream->turn;
+    if (posted->size < FP_MIN_LENT || stream->out.staged || turn->adopted) {
+        stage_as_is(stream, posted);
+        return;
+    }
+    FP_INVARIANT(!posted->start && !posted->paged);
+    turn->lent = turn->adopted = posted->memory;
+    turn->adopted_capacity = posted->capacity;
+    turn->posted += stream->out.staged = posted->size;
+    *posted = (fp_buffer){0};
+}
+
 static void obey_extras(fp_stream *stream, fp_requests *requests) {
     fp_extras *extras = stream->extras = requests->extras;
     stream->clock.progress |= requests->times.idle_timeout != extras->times.idle_timeout;
@@ -61,10 +75,10 @@ void fp_obey_requests(fp_stream *stream, bool seal) {
     if (requests.abort_reason)
         fp_stream_break(stream, requests.abort_reason);
     else if (requests.posted.size)
-        stage_as_is(stream, &requests.posted);
+        stage_posted(stream, &requests.posted);
     if (requests.close)
         fp_stream_finish(stream, FP_OK);
-    fp_buffer_free(&requests.posted);
+    fp_spares_give(stream->limits->spares, &requests.posted);
 }
 
 int fp_stream_reply(fp_stream *stream, const char *data, size_t size) {
@@ -157,13 +171,20 @@ void fp_keep_unsent(fp_stream *stream) {
         *queue = *stage;
         *stage = (fp_buffer){0};
         fp_buffer_consume(queue, turn->sent);
+    } else if (unsent && turn->lent && turn->lent == turn->adopted && !queue->size) {
+        *queue = (fp_buffer){turn->adopted, 0, stream->out.staged, turn->adopted_capacity, false};
+        turn->adopted = NULL;
+        fp_buffer_consume(queue, turn->sent);
     } else if (unsent && fp_buffer_append(queue, unsent_staged(turn), unsent)) {
         fp_stream_break(stream, FP_NO_MEMORY);
     } else if (whole_stage) {
         stage->size = 0;
     }
     stream->out.staged = turn->sent = 0;
-    turn->lent = NULL;
+    if (turn->adopted)
+        fp_spares_give(stream->limits->spares,
+                       &(fp_buffer){turn->adopted, .capacity = turn->adopted_capacity});
+    turn->lent = turn->adopted = NULL;
 }
 
 size_t fp_stream_offer(fp_stream *stream, const char **data) {

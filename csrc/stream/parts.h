@@ -2,6 +2,7 @@
 #ifndef FP_STREAM_PARTS_H
 #define FP_STREAM_PARTS_H
 
+#include "stream/spares.h"
 #include "stream/state.h"
 
 /* remote.c */

@@ -85,6 +85,9 @@ static int append(fp_stream *stream, const char *data, size_t size, bool framed)
                           ? &FP_CONTAINER(box->extras->parcels.prev, fp_parcel, link)->behind
                           : &box->posted;
     size_t before = last->size;
+    if (!last->memory)
+        fp_spares_take(stream->limits->spares, last,
+                       size + fp_framing_overhead(&stream->protocol->framing));
     int error = framed ? fp_framing_wrap(&stream->protocol->framing, data, size, last)
                        : fp_buffer_append(last, data, size);
     if (last != &box->posted)

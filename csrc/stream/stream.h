@@ -83,6 +83,8 @@ typedef struct {
     const char *fed;
     size_t fed_size;
     const char *lent; /* the staged bytes, if they are not in the workspace */
+    char *adopted;    /* what was lent from the mailbox, which the turn frees */
+    size_t adopted_capacity;
     size_t staged_at, sent;
     size_t posted;  /* of the staged bytes, those from fp_stream_send */
     size_t replied; /* and the others, once they are ready to offer */

@@ -64,7 +64,7 @@ def exchange_frames(server: processes.Child, pipeline: int, duration: float) -> 
 
 def race_frames(report: harness.Report, loop: str) -> None:
     with contextlib.ExitStack() as stack:
-        servers = {who: start(stack, who) for who in (loop, OURS)}
+        servers = {who: start(stack, who) for who in (loop, OURS, f"{OURS}-1")}
         for pipeline in (1, 16, 256):
             cell = report.race(
                 f"Measured, {pipeline} in flight",

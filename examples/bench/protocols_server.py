@@ -1,7 +1,8 @@
 """The servers that protocols.py races: protocols_server.py WHO [UPSTREAM]
 
 With an upstream it is a TCP proxy. Without, it cuts Modbus frames, and gives each to a handler.
-WHO is fastpool, or an event loop, with "-buffered" after it for a BufferedProtocol.
+WHO is fastpool, with "-1" after it for one worker, or an event loop, with "-buffered" after it for
+a BufferedProtocol.
 """
 
 import asyncio
@@ -106,9 +107,10 @@ class BufferedSide(Side, asyncio.BufferedProtocol):
         self.forward(bytes(self.buffer[:nbytes]))  # a transport may keep what it is given
 
 
-def serve_fastpool(upstream: str | None) -> None:
+def serve_fastpool(who: str, upstream: str | None) -> None:
     if upstream is None:
-        server = fastpool.Server(handle, "127.0.0.1:0", framing=fastpool.Measured(measure))
+        workers = 1 if who.endswith("-1") else None
+        server = fastpool.Server(handle, "127.0.0.1:0", framing=fastpool.Measured(measure), workers=workers)
     else:
         example = runpy.run_path(str(Path(__file__).parent.parent / "protocols" / "proxy.py"))
         server = example["Proxy"]("127.0.0.1:0", upstream).server
@@ -131,7 +133,7 @@ def serve_loop(who: str, upstream: str | None) -> None:
 
 if __name__ == "__main__":
     upstream = sys.argv[2] if len(sys.argv) > 2 else None
-    if sys.argv[1] == "fastpool":
-        serve_fastpool(upstream)
+    if sys.argv[1].startswith("fastpool"):
+        serve_fastpool(sys.argv[1], upstream)
     else:
         serve_loop(sys.argv[1], upstream)

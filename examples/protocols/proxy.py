@@ -1,7 +1,7 @@
 """A TCP proxy with backpressure and half-close: proxy.py ADDRESS UPSTREAM
 
-Each connection's ``state`` is the one at the other side. Both are on one worker, so their callbacks
-never overlap.
+Each connection's ``state`` is the one at the other side. Both are on one worker, as they would
+be with more workers, so their callbacks never overlap.
 """
 
 import contextlib
@@ -14,7 +14,7 @@ import fastpool
 HIGH_WATER = 2**18
 
 
-def relay(conn: fastpool.Connection, data: bytes) -> None:
+def relay(conn: fastpool.Connection, data: memoryview) -> None:
     other = conn.state
     other.send(data)
     if other.buffered > HIGH_WATER:
@@ -39,12 +39,13 @@ def on_close(conn: fastpool.Connection, error: BaseException | None) -> None:
 
 
 class Proxy:
-    def __init__(self, address: str, upstream: str, workers: int = 1) -> None:
+    def __init__(self, address: str, upstream: str) -> None:
         self.upstream = upstream
         self.server = fastpool.Server(
             relay,
             address,
-            workers=workers,
+            workers=1,
+            zero_copy=True,
             write_high_water=HIGH_WATER,
             on_connect=self.on_client,
             on_eof=on_eof,

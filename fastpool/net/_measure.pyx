@@ -9,7 +9,7 @@ from cpython.buffer cimport PyBuffer_FillInfo
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.memoryview cimport PyMemoryView_FromObject, PyMemoryView_GET_BUFFER
 from cpython.number cimport PyIndex_Check
-from cpython.object cimport PyObject
+from cpython.pyport cimport PY_SSIZE_T_MAX
 from libc.string cimport memcpy
 
 from fastpool._os cimport FP_HAS_GIL
@@ -29,7 +29,6 @@ cdef extern from *:
     }
     """
     bint fp_is_unshared(object view)
-    Py_ssize_t PyNumber_AsSsize_t(object number, PyObject *overflow) except? -1
 
 
 @cython.final
@@ -57,6 +56,13 @@ cdef inline object view_of_start(const char *data, size_t size):
     return view
 
 
+cdef inline Py_ssize_t size_from(result) except? -1:
+    try:
+        return result
+    except OverflowError:
+        return PY_SSIZE_T_MAX if result > 0 else -1
+
+
 cdef int measure(fp_stream *stream, const char *data, size_t size, size_t *length) except 1:
     # As the callback of that name, but it raises.
     global spare
@@ -72,7 +78,7 @@ cdef int measure(fp_stream *stream, const char *data, size_t size, size_t *lengt
         return core.FP_AGAIN
     if type(result) is not int and (type(result) is bool or not PyIndex_Check(result)):
         raise TypeError(f"measure must return an integer or None, not {type(result).__name__}")
-    cdef Py_ssize_t whole = PyNumber_AsSsize_t(result, NULL)  # a huge one is clipped
+    cdef Py_ssize_t whole = size_from(result)
     if whole <= 0:
         raise ValueError(
             f"measure must return a size greater than 0, or None for more bytes, not {result}"

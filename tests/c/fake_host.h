@@ -392,6 +392,12 @@ static size_t act(uint8_t code, const char *rest, size_t left) {
     case 10:
         world.undelivered -= world.undelivered * amount / 15;
         break;
+    case 13:
+        if (amount == 15)
+            send_from_outside((char[LENT_SIZE]){'B'}, LENT_SIZE);
+        else
+            turn();
+        break;
     case 11:
         send_file(amount, amount == 13);
         break;
@@ -435,7 +441,7 @@ static void start(const uint8_t *header) {
                           .event = on_event, .events = header[5] % 16}};
     host.limits = (fp_limits){.max_in_flight = 1 + header[0] / 4 % MAX_PENDING,
                               .write_high_water = header[2] % 32,
-                              .max_write_buffer = 1 + header[3],
+                              .max_write_buffer = header[3] < 200 ? 1u + header[3] : 5 * LENT_SIZE,
                               .idle_timeout = timeout_if(header[4] & 1, 2000),
                               .handshake_timeout = timeout_if(header[4] & 2, 1000),
                               .close_timeout = timeout_if(header[4] & 4, 3000),
