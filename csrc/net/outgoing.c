@@ -2,11 +2,6 @@
 
 #define LOOK_INTERVAL (5 * FP_MILLISECOND)
 
-static void give_turn(fp_handle *handle) {
-    fp_conn *conn = FP_CONTAINER(handle, fp_conn, handle);
-    fp_batch_add(&FP_CONTAINER(conn->loop, fp_worker, loop)->batch, conn);
-}
-
 static fp_worker *least_loaded(fp_outgoing *self) {
     fp_worker *best = self->workers;
     for (size_t i = 1; i < self->shared->config.workers; i++)
@@ -19,7 +14,7 @@ int fp_outgoing_admit(fp_outgoing *self, const fp_attempt *attempt, fp_stream **
     const fp_config *config = &self->shared->config;
     fp_worker *worker =
         attempt->worker < config->workers ? &self->workers[attempt->worker] : least_loaded(self);
-    fp_conn *conn = fp_conn_create(&worker->loop, attempt->socket, &(fp_peer){0}, give_turn,
+    fp_conn *conn = fp_conn_create(&worker->loop, attempt->socket, &(fp_peer){0}, worker->on_ready,
                                    attempt->protocol, &config->limits);
     if (!conn)
         return FP_NO_MEMORY;

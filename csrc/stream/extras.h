@@ -23,6 +23,7 @@ typedef struct {
 struct fp_extras {
     /* Under the stream's lock. */
     fp_times wanted;
+    bool connected;       /* its transport has, if it had to wait for that */
     fp_link parcels;      /* only turns remove one, or write its offsets */
     uint64_t in_files;    /* bytes left of those */
     size_t behind_files;  /* and bytes behind them */

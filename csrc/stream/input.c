@@ -7,8 +7,9 @@ bool fp_stream_wants_input(const fp_stream *stream) {
     int state = stream->in.state;
     if (state == FP_IN_WAITING)
         return fp_takes_messages(stream);
-    return state == FP_IN_PREAMBLE || state == FP_IN_HANDSHAKE ||
-           (state == FP_IN_DISCARDING && !fp_stream_has_ended(stream));
+    if (state == FP_IN_PREAMBLE || state == FP_IN_HANDSHAKE)
+        return !stream->is_held_up;
+    return state == FP_IN_DISCARDING && !fp_stream_has_ended(stream);
 }
 
 fp_block *fp_stream_block_of(const fp_stream *stream, const char *message) {
@@ -82,6 +83,7 @@ static void establish(fp_stream *stream) {
     bool again = stream->in.opened; /* its filter began later */
     fp_move_input(stream, FP_IN_WAITING);
     stream->in.opened = stream->clock.progress = true;
+    fp_leave_stop_to_host(stream);
     if (again)
         fp_obey_requests(stream, false);
     else if (stream->protocol->callbacks.open)
@@ -194,6 +196,8 @@ static size_t deliver_all(fp_stream *stream, const char *data, size_t size, bool
         if (sized) {
             host = &stream->protocol->callbacks;
             status = fp_cut_sized(stream, data + used, size - used, &frame);
+            if (!status && !fp_takes_messages(stream))
+                break; /* it was tended while the host measured */
         } else {
             status = fp_framing_cut(&stream->protocol->framing, data + used, size - used,
                                     &stream->in.scanned, &frame);
@@ -263,11 +267,6 @@ static void follow_stop(fp_stream *stream) {
 void fp_handle_input(fp_stream *stream, unsigned filter_flags) {
     const fp_stream_turn *turn = stream->turn;
     bool last = filter_flags & (FP_FILTER_CLOSED | FP_FILTER_FAILED);
-    if (stream->in.stop && stream->in.opened &&
-        stream->protocol->callbacks.events & FP_ON_SHUTDOWN) {
-        stream->in.stop = FP_STOP_NONE;
-        stream->events |= FP_ON_SHUTDOWN;
-    }
     if (stream->in.state == FP_IN_WAITING && (turn->fed_size || last))
         fp_move_input(stream, FP_IN_READY);
     if (stream->in.state == FP_IN_READY && last)

@@ -22,6 +22,7 @@ fp_requests fp_mailbox_take(fp_mailbox *mailbox, bool seal, bool withhold);
 /* Returns whether that brought unsent output back down to `high_water`. */
 bool fp_mailbox_set_backlog(fp_mailbox *mailbox, size_t backlog, size_t new_replies,
                             size_t high_water);
+void fp_mailbox_set_connected(fp_mailbox *mailbox);
 void fp_mailbox_close(fp_mailbox *mailbox, bool failed);
 void fp_request_turn(fp_stream *stream);
 /* Makes `stream->extras`. Returns false if memory ran out. */
@@ -91,5 +92,10 @@ void fp_read_preamble(fp_stream *stream);
 /* Replaces what was fed with its plaintext, and returns the filter's flags. */
 unsigned fp_decrypt_input(fp_stream *stream);
 void fp_handle_input(fp_stream *stream, unsigned filter_flags);
+
+/* stream.c */
+bool fp_needs_callback(const fp_stream *stream);
+/* The end of fp_stream_run: closes the output if that is due, and makes it ready to offer. */
+void fp_end_replies(fp_stream *stream, bool flush);
 
 #endif

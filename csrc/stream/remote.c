@@ -236,22 +236,46 @@ static int drain_status(fp_mailbox *box) {
     return unsent(box) ? FP_AGAIN : FP_OK;
 }
 
+/* Lets go of the lock until the output has gone or the stream has ended, or else returns false. */
+static bool unlock_and_wait(fp_mailbox *box, fp_time deadline) {
+    drainer self;
+    fp_parker_init(&self.parker);
+    fp_list_append(&box->drainers, &self.link);
+    fp_unlock(&box->lock);
+    fp_park(&self.parker, deadline);
+    fp_lock(&box->lock);
+    bool woken = !fp_linked(&self.link);
+    fp_unlink(&self.link);
+    fp_parker_destroy(&self.parker);
+    return woken;
+}
+
 int fp_stream_drain(fp_stream *stream, fp_time deadline) {
     fp_mailbox *box = &stream->mailbox;
     fp_lock(&box->lock);
     int status = drain_status(box);
-    if (status == FP_AGAIN) {
-        drainer self;
-        fp_parker_init(&self.parker);
-        fp_list_append(&box->drainers, &self.link);
-        fp_unlock(&box->lock);
-        fp_park(&self.parker, deadline);
-        fp_lock(&box->lock);
-        if (!fp_linked(&self.link))
-            status = box->gone && (box->backlog || box->posted.size) ? FP_CLOSED : FP_OK;
-        fp_unlink(&self.link);
-        fp_parker_destroy(&self.parker);
-    }
+    if (status == FP_AGAIN && unlock_and_wait(box, deadline))
+        status = box->gone && (box->backlog || box->posted.size) ? FP_CLOSED : FP_OK;
+    fp_unlock(&box->lock);
+    return status;
+}
+
+bool fp_stream_await_loss(fp_stream *stream, fp_time deadline) {
+    fp_mailbox *box = &stream->mailbox;
+    fp_lock(&box->lock);
+    while (!box->gone && !box->abort_reason && deadline && unlock_and_wait(box, deadline))
+        continue;
+    bool lost = box->gone || box->abort_reason;
+    fp_unlock(&box->lock);
+    return lost;
+}
+
+int fp_stream_await_connection(fp_stream *stream, fp_time deadline) {
+    fp_mailbox *box = &stream->mailbox;
+    fp_lock(&box->lock);
+    if (!box->gone && !box->extras->connected)
+        unlock_and_wait(box, deadline);
+    int status = box->extras->connected ? FP_OK : box->gone ? FP_CLOSED : FP_AGAIN;
     fp_unlock(&box->lock);
     return status;
 }
@@ -300,6 +324,13 @@ bool fp_mailbox_set_backlog(fp_mailbox *box, size_t backlog, size_t new_replies,
         wake_drainers(box);
     fp_unlock(&box->lock);
     return was_high && !is_high;
+}
+
+void fp_mailbox_set_connected(fp_mailbox *box) {
+    fp_lock(&box->lock);
+    box->extras->connected = true;
+    wake_drainers(box);
+    fp_unlock(&box->lock);
 }
 
 void fp_mailbox_close(fp_mailbox *box, bool failed) {

@@ -75,12 +75,21 @@ void fp_stream_lose(fp_stream *stream, int error) {
     fp_stream_break(stream, stream->out.state == FP_OUT_LINGERING ? FP_OK : error);
 }
 
+void fp_leave_stop_to_host(fp_stream *stream) {
+    if (stream->in.stop && stream->in.opened &&
+        stream->protocol->callbacks.events & FP_ON_SHUTDOWN) {
+        stream->in.stop = FP_STOP_NONE;
+        stream->events |= FP_ON_SHUTDOWN;
+    }
+}
+
 void fp_stream_stop(fp_stream *stream, size_t unread) {
     FP_INVARIANT(stream->in.stop == FP_STOP_NONE);
     if (stream->protocol->outlasts_stop)
         return;
     stream->in.stop = FP_STOP_BACKLOG;
     stream->in.stop_budget = unread;
+    fp_leave_stop_to_host(stream);
 }
 
 void fp_stream_stop_now(fp_stream *stream) {

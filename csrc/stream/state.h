@@ -31,6 +31,8 @@ static inline void fp_move_output(fp_stream *stream, int state) {
 void fp_stop_input(fp_stream *stream, int error);
 /* No more messages, and the output closes after the replies in progress, however slow the peer. */
 void fp_wind_up(fp_stream *stream, int error);
+/* If the server is closing, and the host has asked to be told of that in its place. */
+void fp_leave_stop_to_host(fp_stream *stream);
 /* Ends in this turn, in `state`. */
 void fp_end(fp_stream *stream, int error, int state);
 
@@ -75,7 +77,7 @@ static inline bool fp_has_room_for_item(const fp_stream *stream) {
 static inline bool fp_takes_messages(const fp_stream *stream) {
     return stream->in.state >= FP_IN_WAITING && stream->in.state <= FP_IN_LAST &&
            (!stream->in.paused || stream->in.stop) && !stream->out.series && !stream->in.changes &&
-           stream->out.in_flight < stream->limits->max_in_flight &&
+           !stream->is_held_up && stream->out.in_flight < stream->limits->max_in_flight &&
            (fp_has_room(stream) || fp_has_room_for_replies(stream));
 }
 
@@ -92,6 +94,23 @@ static inline const fp_protocol *fp_enter_host(fp_stream *stream) {
     fp_workspace_enter(stream->turn->space);
     fp_workspace_mark_call(stream->turn->space);
     return stream->protocol;
+}
+
+static inline void fp_step_out(fp_stream *stream, fp_workspace *space) {
+    if (space->step_out) {
+        stream->caller = space;
+        space->step_out(space);
+    }
+}
+
+/* It reads nothing that tending writes. */
+static inline bool fp_step_in(fp_stream *stream) {
+    fp_workspace *space = stream->caller;
+    if (space) {
+        space->step_in(space);
+        stream->caller = NULL;
+    }
+    return space != NULL;
 }
 
 #endif

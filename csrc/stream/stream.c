@@ -38,7 +38,10 @@ int fp_stream_await_transport(fp_stream *stream, fp_time connect_due, fp_time op
     return FP_OK;
 }
 
-void fp_stream_connected(fp_stream *stream) { fp_move_input(stream, FP_IN_NEW); }
+void fp_stream_connected(fp_stream *stream) {
+    fp_move_input(stream, FP_IN_NEW);
+    fp_mailbox_set_connected(&stream->mailbox);
+}
 
 static bool wants_resume(const fp_stream *stream) {
     if (stream->out.notified)
@@ -70,16 +73,36 @@ static void report_events(fp_stream *stream) {
     }
 }
 
-/* Returns whether this turn has the last bytes before a half-close. */
-static bool follow_eof(fp_stream *stream) {
-    if (stream->in.state == FP_IN_ENDED && !fp_stream_has_ended(stream))
-        fp_wind_up(stream, FP_OK); /* both directions are over */
+static bool owes_half_close(const fp_stream *stream) {
     return stream->out.eof == FP_EOF_OWED && !stream->out.files;
+}
+
+void fp_end_replies(fp_stream *stream, bool flush) {
+    bool last = false;
+    if (stream->out.files)
+        fp_stage_files(stream);
+    if (stream->out.eof && stream->in.state == FP_IN_ENDED)
+        fp_wind_up(stream, FP_OK); /* both directions are over */
+    if (replies_are_done(stream) && !stream->is_held_up) {
+        fp_obey_requests(stream, true);
+        last = replies_are_done(stream);
+    }
+    if (last)
+        fp_move_output(stream, FP_OUT_FLUSHING);
+    bool half_closes = owes_half_close(stream);
+    fp_prepare_output(stream, flush, last || half_closes);
+    if (half_closes)
+        stream->out.eof = FP_EOF_FLUSHING;
+}
+
+bool fp_needs_callback(const fp_stream *stream) {
+    return wants_resume(stream) || owes_event(stream) ||
+           (!fp_awaits_input(stream) && fp_takes_messages(stream));
 }
 
 void fp_stream_run(fp_stream *stream) {
     const fp_filter *filter = stream->protocol->filter;
-    bool flush = stream->turn->fed_size > 0, last = false;
+    bool flush = stream->turn->fed_size > 0;
     unsigned filter_flags = 0;
 
     if (stream->in.state == FP_IN_NEW) {
@@ -100,18 +123,7 @@ void fp_stream_run(fp_stream *stream) {
     fp_handle_input(stream, filter_flags);
     if (stream->events)
         report_events(stream);
-    if (stream->out.files)
-        fp_stage_files(stream);
-    bool half_closes = stream->out.eof && follow_eof(stream);
-    if (replies_are_done(stream)) {
-        fp_obey_requests(stream, true);
-        last = replies_are_done(stream);
-    }
-    if (last)
-        fp_move_output(stream, FP_OUT_FLUSHING);
-    fp_prepare_output(stream, flush, last || half_closes);
-    if (half_closes)
-        stream->out.eof = FP_EOF_FLUSHING;
+    fp_end_replies(stream, flush);
 }
 
 bool fp_stream_end_turn(fp_stream *stream, fp_time now) {
@@ -141,10 +153,10 @@ bool fp_stream_end_turn(fp_stream *stream, fp_time now) {
 }
 
 bool fp_stream_has_work(const fp_stream *stream) {
-    return wants_resume(stream) || replies_are_done(stream) || owes_event(stream) ||
-           fp_wants_file_piece(stream) || stream->in.state == FP_IN_NEW ||
-           (stream->out.eof == FP_EOF_OWED && !stream->out.files) ||
-           (!fp_awaits_input(stream) && fp_takes_messages(stream));
+    if (fp_wants_file_piece(stream) || owes_half_close(stream))
+        return true;
+    return !stream->is_held_up &&
+           (fp_needs_callback(stream) || replies_are_done(stream) || stream->in.state == FP_IN_NEW);
 }
 
 void fp_stream_detach(fp_stream *stream) {
@@ -156,14 +168,22 @@ void fp_stream_detach(fp_stream *stream) {
     fp_buffer_free(&stream->out.queue);
 }
 
-void fp_stream_report_end(fp_stream *stream, fp_workspace *space) {
-    const fp_protocol *protocol = stream->protocol;
+static bool is_told_of_end(const fp_stream *stream) {
     int error = stream->error;
     bool handler_failed = error == FP_NATIVE_FAILED || error == FP_HOLDS_DELIMITER ||
                           error == FP_EXCEEDS_PREFIX || error == FP_AFTER_EOF;
+    return stream->data || stream->protocol->callbacks.report_close || handler_failed;
+}
+
+bool fp_stream_has_last_calls(const fp_stream *stream) {
+    return is_told_of_end(stream) || (stream->protocol->native && stream->in.opened);
+}
+
+void fp_stream_report_end(fp_stream *stream, fp_workspace *space) {
+    const fp_protocol *protocol = stream->protocol;
     if (protocol->native && stream->in.opened)
         fp_call_native(stream, space, NULL, 0);
-    if (stream->data || protocol->callbacks.report_close || handler_failed) {
+    if (is_told_of_end(stream)) {
         fp_workspace_enter(space);
         fp_workspace_mark_call(space);
         protocol->callbacks.closed(stream);

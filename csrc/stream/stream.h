@@ -119,8 +119,10 @@ struct fp_stream {
     void *data;           /* the host's */
     fp_stream_turn *turn; /* NULL between turns */
     fp_extras *extras;    /* the mailbox's, once a turn has seen them */
+    fp_workspace *caller; /* of the callback that has stepped out, or NULL */
     int error;
-    uint8_t events; /* those that the host is owed */
+    bool is_held_up; /* it waits for that callback, or for a thread to run one */
+    uint8_t events;  /* those that the host is owed */
 
     struct {
         uint8_t state, stop, changes;
@@ -181,6 +183,7 @@ static inline void fp_stream_begin_turn(fp_stream *stream, fp_stream_turn *turn,
                                         fp_workspace *space) {
     *turn = (fp_stream_turn){.space = space};
     stream->turn = turn;
+    stream->is_held_up = false;
     space->turns++;
 }
 
@@ -197,6 +200,17 @@ size_t fp_stream_offer(fp_stream *stream, const char **data);
 void fp_stream_sent(fp_stream *stream, size_t size);
 /* Returns true when the last byte has gone: the transport then half-closes. */
 bool fp_stream_end_turn(fp_stream *stream, fp_time now);
+
+/* Tending (tend.c) is a turn without callbacks, in place of fp_stream_begin_turn and fp_stream_run.
+ * It is for when no thread is free to run them, and for while one has stepped out and blocks. In
+ * that case it lies within the callback's turn, which the first call returns and the last takes
+ * back. Each of the two turns must be alone in its workspace. */
+fp_stream_turn *fp_stream_begin_tending(fp_stream *stream, fp_stream_turn *turn,
+                                        fp_workspace *space);
+/* `has_input` says that bytes wait in the transport. Returns whether it now needs a thread. */
+bool fp_stream_tend(fp_stream *stream, bool has_input);
+/* After fp_stream_end_turn. */
+void fp_stream_end_tending(fp_stream *stream, fp_stream_turn *interrupted);
 
 /* When it next needs a turn, and fp_stream_expire after that. May be FP_NEVER. */
 fp_time fp_stream_deadline(const fp_stream *stream);
@@ -217,6 +231,8 @@ void fp_stream_stop_now(fp_stream *stream);
  * the last calls of the handler and the host, and drops the transport's reference. */
 void fp_stream_detach(fp_stream *stream);
 void fp_stream_report_end(fp_stream *stream, fp_workspace *space);
+/* Whether there are any such calls to make. */
+bool fp_stream_has_last_calls(const fp_stream *stream);
 /* For a forked child: it is closed, and its transport is left alone. */
 void fp_stream_disown(fp_stream *stream);
 

@@ -110,7 +110,9 @@ class BufferedSide(Side, asyncio.BufferedProtocol):
 def serve_fastpool(who: str, upstream: str | None) -> None:
     if upstream is None:
         workers = 1 if who.endswith("-1") else None
-        server = fastpool.Server(handle, "127.0.0.1:0", framing=fastpool.Measured(measure), workers=workers)
+        server = fastpool.Server(
+            handle, "127.0.0.1:0", framing=fastpool.Measured(measure), workers=workers
+        )
     else:
         example = runpy.run_path(str(Path(__file__).parent.parent / "protocols" / "proxy.py"))
         server = example["Proxy"]("127.0.0.1:0", upstream).server

@@ -55,14 +55,23 @@ cdef int require_callback(Connection connection, str what) except -1:
     return 0
 
 
+cdef inline void step_back_out(Connection connection, bint was_out) noexcept:
+    # The user's code has stepped out, and these changes need the turn.
+    if was_out:
+        step_out(connection)
+
+
 cdef int change_framing(Connection connection, framing) except -1:
     cdef fp_framing loaded
     require_callback(connection, "setting framing")
     memset(&loaded, 0, sizeof(loaded))
     load_framing(&loaded, framing)
     cdef Extras extras = extras_of(connection)
+    cdef bint was_out = step_in(connection)
     cdef bint replaces_request = core.fp_stream_is_changing_framing(connection.stream)
-    check(core.fp_stream_change_framing(connection.stream, &loaded), NULL)
+    cdef int status = core.fp_stream_change_framing(connection.stream, &loaded)
+    step_back_out(connection, was_out)
+    check(status, NULL)
     with cython.critical_section(connection):
         if not replaces_request:
             extras.earlier_framing = extras.framing
@@ -78,7 +87,11 @@ cdef int read_next(Connection connection, size, max_size) except -1:
             raise MessageTooLarge(
                 f"read_next() was asked for {size} bytes, and its max_size is {max_size}"
             )
-    return check(core.fp_stream_read_next(connection.stream, size), NULL)
+    cdef size_t exact = size
+    cdef bint was_out = step_in(connection)
+    cdef int status = core.fp_stream_read_next(connection.stream, exact)
+    step_back_out(connection, was_out)
+    return check(status, NULL)
 
 
 cdef int start_tls(Connection connection, context, hostname) except -1:
@@ -94,9 +107,11 @@ cdef int start_tls(Connection connection, context, hostname) except -1:
     if not accepted and hostname is None and context.check_hostname:
         raise ValueError("a Unix path has no host name to check; pass server_hostname")
     cdef Tls tls = Tls(context, True) if accepted else client_tls(context, hostname)
+    cdef bint was_out = step_in(connection)
     cdef int status = core.fp_stream_start_filter(
         connection.stream, &tls_filter if accepted else &client_filter
     )
+    step_back_out(connection, was_out)
     if status == core.FP_AGAIN:
         raise RuntimeError("an outgoing connection cannot start TLS while it is sending a file")
     check(status, NULL)

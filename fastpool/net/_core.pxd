@@ -123,9 +123,9 @@ cdef extern from "net/binding.h":
         fp_host host
         fp_protocol protocol
         fp_limits limits
-        size_t workers, buffer_size, max_connections, max_read_buffer, poller
+        size_t workers, threads, buffer_size, max_connections, max_read_buffer, poller
         fp_time keepalive
-        bint spin
+        bint spin, parallel
 
     ctypedef struct fp_trouble:
         int kind, error
@@ -174,6 +174,9 @@ cdef extern from "net/binding.h" nogil:
     void fp_stream_begin_series(fp_stream *stream)
     bint fp_stream_wants_item(fp_stream *stream)
     void fp_stream_push(fp_stream *stream)
+    void fp_stream_step_out(fp_stream *stream)
+    bint fp_stream_step_in(fp_stream *stream)
+    bint fp_stream_is_shaking_hands(const fp_stream *stream)
 
     void fp_stream_retain(fp_stream *stream)
     void fp_stream_release(fp_stream *stream)
@@ -185,12 +188,14 @@ cdef extern from "net/binding.h" nogil:
     void fp_stream_notify(fp_stream *stream)
     uint64_t fp_stream_buffered(fp_stream *stream)
     int fp_stream_drain(fp_stream *stream, fp_time deadline)
+    bint fp_stream_await_loss(fp_stream *stream, fp_time deadline)
     const fp_peer *fp_stream_peer(const fp_stream *stream)
     int fp_stream_send_file(fp_stream *stream, intptr_t file, uint64_t offset, uint64_t size)
     void fp_stream_write_eof(fp_stream *stream)
     int fp_stream_set_alarm(fp_stream *stream, fp_time when)
     int fp_stream_set_idle_timeout(fp_stream *stream, fp_time timeout)
     fp_framing fp_stream_framing(fp_stream *stream)
+    int fp_stream_await_connection(fp_stream *stream, fp_time deadline)
     int fp_stream_local(fp_stream *stream, fp_endpoint *local)
     int fp_stream_set_option(fp_stream *stream, int level, int option, const char *value,
                              size_t size)
@@ -206,6 +211,8 @@ cdef extern from "net/binding.h" nogil:
     void fp_engine_await_threads(fp_engine *engine)
     int fp_engine_adopt(fp_engine *engine, fp_socket socket)
     bint fp_engine_accept(fp_engine *engine, fp_trouble *trouble)
+    void fp_engine_step_aside(fp_engine *engine, size_t thread)
+    fp_stream *fp_engine_running_stream(fp_engine *engine, size_t thread)
     void fp_engine_leave(fp_engine *engine)
     void fp_engine_stop(fp_engine *engine, fp_time deadline)
     bint fp_engine_is_stopping(fp_engine *engine)

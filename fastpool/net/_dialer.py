@@ -14,14 +14,16 @@ import os
 import socket
 import threading
 import time
+import weakref
 from collections.abc import Callable
 from concurrent.futures import InvalidStateError
 from typing import TYPE_CHECKING, Any
 
 from fastpool import _checks
 from fastpool.net import _address
-from fastpool.net._engine import Connection, Destination, Engine, on_socket_worker
+from fastpool.net._engine import Connection, Destination, Engine, must_not_block
 from fastpool.net._settings import Settings
+from fastpool.pool._core import wait
 from fastpool.pool._future import Future
 from fastpool.pool._pool import Pool
 
@@ -31,6 +33,8 @@ if TYPE_CHECKING:
 MAX_LOOKUPS = 32
 # A Unix socket with a full backlog refuses at once, where TCP would wait.
 BACKLOG_RETRY = 0.005
+# How often a server's thread that waits for a call looks at what else may have ended it.
+LOOK_INTERVAL = 0.005
 
 Candidate = tuple[socket.AddressFamily, Any]
 # Stands in for a future that is done, which would make a cycle with its connection.
@@ -39,22 +43,18 @@ _FINISHED.cancel()
 
 
 class Connecting(Future[Connection]):
-    """Refuses the wait that would keep a worker from ever finishing it."""
+    """A future whose waiter may be the very thread that it needs."""
+
+    dial: "Dial | None" = None  # until it is done
 
     def result(self, timeout: float | None = None) -> Connection:
-        self._refuse_worker()
-        return super().result(timeout)
+        self.exception(timeout)
+        return super().result(0)
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
-        self._refuse_worker()
+        if (dial := self.dial) is not None and not self.done():
+            timeout = dial.wait_on_server_thread(timeout)
         return super().exception(timeout)
-
-    def _refuse_worker(self) -> None:
-        if on_socket_worker() and not self.done():
-            raise RuntimeError(
-                "waiting for connect() would block a socket worker; "
-                "give it on_connect, or use add_done_callback()"
-            )
 
 
 class Dialer:
@@ -62,6 +62,7 @@ class Dialer:
 
     def __init__(self) -> None:
         self.unfinished: set[Dial] = set()
+        self.waiting: set[int] = set()  # its own threads, for one that needs a callback
         self._lock = threading.RLock()
         self._pools: dict[str, Pool] = {}
         self.closed = False
@@ -104,7 +105,9 @@ class Dial:
         hostname: str | None,
         timeout: float | None,
     ) -> None:
-        self.future: Future[Connection] = Connecting()
+        future = Connecting()
+        future.dial = self
+        self.future: Future[Connection] = future
         self._dialer, self._target = dialer, target
         self._deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         self._context = contextvars.copy_context()
@@ -112,7 +115,10 @@ class Dial:
         self._untried: collections.deque[Candidate] = collections.deque()
         self._attempts: list[Connection] = []
         self._timer: Future[None] | None = None
-        self._opened = False
+        self._lock = threading.RLock()
+        self._opened: weakref.ref[Connection] | None = None
+        self._threads = settings.threads
+        self._needs_callback = tls is not None or settings.on_connect is not None
         settings = dataclasses.replace(settings, on_connect=self._open, on_close=self._close)
         self._destination: Destination | None = Destination(engine, settings, tls, hostname)
 
@@ -136,6 +142,53 @@ class Dial:
 
     def give_up(self) -> None:
         self._fail(ConnectionAbortedError(errno.ECONNABORTED, "the server is closed"))
+
+    def wait_on_server_thread(self, timeout: float | None) -> float | None:
+        """Keeps threads that wait for calls from being all those that could finish them.
+
+        Returns how much of ``timeout`` is left for an ordinary wait.
+        """
+        if must_not_block():
+            raise RuntimeError(
+                "waiting for connect() would block a socket worker; "
+                "give it on_connect, use add_done_callback(), or use Server(threads=...)"
+            )
+        future, destination = self.future, self._destination
+        if destination is None or not destination.is_on_own_thread():
+            return timeout
+        if not self._needs_callback:
+            self._finish_here(destination, timeout)
+            return 0
+        try:
+            self._dialer.waiting.add(threading.get_ident())
+            if len(self._dialer.waiting) == self._threads:
+                raise RuntimeError(
+                    "all the server's threads would be waiting for connect(), which needs one for "
+                    "TLS or on_connect; use add_done_callback(), or more threads"
+                )
+            wait([future], timeout)
+        finally:
+            self._dialer.waiting.discard(threading.get_ident())
+        return 0
+
+    def _finish_here(self, destination: Destination, timeout: float | None) -> None:
+        """Does what the connection's callbacks would, if it gets there before them."""
+        future, deadline = (
+            self.future,
+            time.monotonic() + (math.inf if timeout is None else timeout),
+        )
+        while not future.done() and (left := deadline - time.monotonic()) > 0:
+            attempts = self._attempts.copy()
+            if not attempts or self._opened is not None:
+                wait([future], min(left, LOOK_INTERVAL))
+                continue
+            try:
+                connected = destination.await_socket(attempts[0], min(left, 1))
+            except (OSError, MemoryError) as error:
+                self._lose(attempts[0], error)
+            else:
+                if connected:
+                    self._open(attempts[0])
 
     def _time_left(self) -> float:
         return self._deadline - time.monotonic()
@@ -183,13 +236,21 @@ class Dial:
             except BlockingIOError as error:
                 if error.errno != errno.EINPROGRESS and os.name != "nt":
                     raise
-            conn = destination.attempt(self._context.copy(), sock, share, left)
+            with self._lock:  # so that its callbacks find it in the list
+                conn = destination.attempt(self._context.copy(), sock, share, left)
+                if conn is not None:
+                    self._attempts.append(conn)
         if conn is None:
             self.give_up()
-            return
-        self._attempts.append(conn)
-        if self.future.done():
+        elif self.future.done():
             self._abandon()
+
+    def _lose(self, conn: Connection, error: BaseException) -> None:
+        with self._lock:
+            if conn not in self._attempts:
+                return
+            self._attempts.remove(conn)
+        self._go_on_after(error)
 
     def _go_on_after(self, error: BaseException) -> None:
         # A peer that answered and failed at TLS has given its answer.
@@ -205,7 +266,9 @@ class Dial:
         with contextlib.suppress(InvalidStateError):
             self.future.set_exception(error)
 
-    def _finish(self, future: object) -> None:
+    def _finish(self, future: Future[Connection]) -> None:
+        assert isinstance(future, Connecting)
+        future.dial = None
         self._dialer.unfinished.discard(self)
         self.future, self._destination = _FINISHED, None
         if self._timer is not None:
@@ -213,18 +276,24 @@ class Dial:
         self._abandon()
 
     def _abandon(self) -> None:
-        attempts, self._attempts = self._attempts, []
-        if not self._opened:
-            for conn in attempts:
-                conn.abort()
+        with self._lock:
+            attempts, self._attempts = self._attempts, []
+        for conn in attempts:
+            conn.abort()
 
     # The connection's callbacks.
 
     def _open(self, conn: Connection) -> object:
         future = self.future
-        with contextlib.suppress(RuntimeError):  # it has failed already
-            self._opened = future.set_running_or_notify_cancel()
-        if not self._opened:
+        with self._lock:
+            # If not, it is open already, or was given up and is aborted for that.
+            if conn not in self._attempts or future.done():
+                return None
+            self._attempts.remove(conn)
+            with contextlib.suppress(RuntimeError):  # it has failed just now
+                if future.set_running_or_notify_cancel():
+                    self._opened = weakref.ref(conn)
+        if self._opened is None:
             conn.abort()
             return None
         try:
@@ -240,9 +309,8 @@ class Dial:
         return result
 
     def _close(self, conn: Connection, error: BaseException | None) -> None:
-        if not self._opened:
-            self._go_on_after(error or ConnectionResetError("the connection ended"))
-        elif self._on_close is not None:
+        self._lose(conn, error or ConnectionResetError("the connection ended"))
+        if self._opened is not None and self._opened() is conn and self._on_close is not None:
             self._on_close(conn, error)
 
 

@@ -3,16 +3,20 @@
 
 cdef int on_measure(fp_stream *stream, const char *data, size_t size, size_t *length) noexcept:
     cdef Connection connection = enter(stream, True)
+    cdef int status
     if connection is not None:
         try:
-            return measure(stream, data, size, length)
+            step_out(connection)
+            status = measure(stream, data, size, length)
+            step_in(connection)
+            return status
         except BaseException as error:
             fail(connection, error)
     return core.FP_HOST_FAILED
 
 
 cdef int tell_of(Connection connection, str name, callback) except -1:
-    result = callback(connection)
+    result = call_out(connection, callback, (connection,))
     if result is not None and not isinstance(result, Future):
         check_ignored(connection.service, name, result)
     return 0
@@ -31,7 +35,7 @@ cdef fp_bool on_event(fp_stream *stream, unsigned kind) noexcept:
         elif kind == core.FP_ON_SHUTDOWN:
             tell_of(connection, "on_shutdown", connection.service.on_shutdown)
         else:
-            keeps_output = connection.service.on_eof(connection)
+            keeps_output = call_out(connection, connection.service.on_eof, (connection,))
     except BaseException as error:
         fail(connection, error)
     leave(connection)

@@ -5,6 +5,10 @@ cdef core.fp_filter client_filter = tls_filter
 client_filter.speaks_first = True
 
 
+def must_not_block():
+    return this_thread().serves_sockets
+
+
 cdef Tls client_tls(context, hostname):
     cdef Tls tls = Tls(context, False, hostname)
     tls.handshake()
@@ -29,6 +33,26 @@ cdef class Destination(Service):
         # On its caller's worker, what the two connections send each other wakes no other thread.
         thread = <unsigned long>PyThread_get_thread_ident()
         self.worker = engine.threads.index(thread) if thread in engine.threads else <size_t>-1
+
+    def is_on_own_thread(self):
+        """Whether the caller is one of the server's threads."""
+        cdef ServerThread member = this_thread().server
+        return member is not None and (<TeamThread>member).owner is self.server
+
+    def await_socket(self, Connection connection not None, timeout):
+        """Waits for an attempt's socket to connect, and raises why it failed. No thread is needed."""
+        cdef fp_time deadline = deadline_after(timeout)
+        cdef ServerThread member = this_thread().server
+        cdef int status
+        if connection.service is not self:
+            raise ValueError("that is another's connection")
+        if member is not None:
+            member.step_aside()
+        with nogil:
+            status = core.fp_stream_await_connection(connection.stream, deadline)
+        if status == core.FP_CLOSED:
+            raise exception_of(connection.stream)
+        return status == core.FP_OK
 
     def attempt(self, context, sock, connect_timeout, open_timeout):
         """Takes ``sock``. If it returns a connection, that will have its ``on_close``."""

@@ -93,7 +93,7 @@ cdef int run_timers(Connection connection) except -1:
         if (call := timer.take()) is None:
             continue
         try:
-            result = call[0](*call[1])
+            result = call_out(connection, call[0], call[1])
             if inspect.iscoroutine(result):
                 result.close()
                 raise TypeError("call_later() cannot run an async def; give it a plain function")

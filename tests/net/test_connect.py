@@ -140,7 +140,7 @@ def test_the_timeout_covers_a_stuck_lookup_which_blocks_no_worker(serve, names):
         futures.extend(server.connect(("slow.test", 1), ignore, timeout=0.05) for _ in range(40))
         return message
 
-    names["slow.test"], futures, server = Future(), [], serve(handler, workers=1)
+    names["slow.test"], futures, server = Future(), [], serve(handler)
     with connect(server.address) as sock:
         assert finish(sock, b"x") == b"x"
     assert {type(future.exception(PATIENCE)) for future in futures} == {TimeoutError}
@@ -242,6 +242,41 @@ def test_waiting_for_it_on_a_worker_is_refused(poller, silent, errors):
         server.connect(server.address, ignore)
     with server, connect(server.address) as sock:
         assert finish(sock, b"x") == b"" and "would block" in str(errors.next())
+
+
+@pytest.mark.one_kind
+def test_every_thread_may_wait_for_it_at_once(serve, names, refusing, ended):
+    def handler(conn, message):
+        def relay(_, data):
+            conn.send(data)
+
+        barrier.wait(PATIENCE)
+        assert type(server.connect(refusing, ignore).exception()) is ConnectionRefusedError
+        upstream = server.connect(("far.test", 1), relay, on_close=ended)
+        barrier.wait(PATIENCE)
+        upstream.result().send(message)
+        barrier.wait(PATIENCE)
+
+    barrier, server, far = threading.Barrier(2), serve(handler, threads=2), serve()
+    names["far.test"] = [refusing, far.address]
+    with connect(server.address) as one, connect(server.address) as two:
+        one.sendall(b"1")
+        two.sendall(b"2")
+        assert read(one, 1) + read(two, 1) == b"12"
+    far.close()
+    assert [ended.next(), ended.next()] == [None, None] and ended.empty()
+
+
+@pytest.mark.one_kind
+def test_unless_it_needs_a_callback_and_none_would_be_left(serve, errors, silent):
+    def handler(conn, _):
+        return b"%d" % server.connect(silent.getsockname(), ignore, on_connect=id).result().closed
+
+    for threads, answer in [(2, b"0"), (1, b"")]:
+        server = serve(handler, threads=threads, on_error=errors)
+        with connect(server.address) as sock:
+            assert finish(sock, b"x") == answer
+    assert "all the server's threads" in str(errors.next())
 
 
 def test_bad_arguments_are_raised_at_once(serve, server_context):

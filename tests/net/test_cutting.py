@@ -235,7 +235,7 @@ def test_only_its_own_callbacks_may_change_how_a_connection_reads(serve, opened,
         tried.wait(PATIENCE)
 
     inside, tried = threading.Event(), threading.Event()
-    server = serve(handler, on_connect=opened, workers=1)
+    server = serve(handler, on_connect=opened)
     with connect(server.address) as sock:
         first = opened.next()
         refusals(first)

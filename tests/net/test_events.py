@@ -1,7 +1,10 @@
 """Timers, half-closes, on_drain, on_shutdown, and a connection's own settings."""
 
+import contextlib
 import contextvars
+import queue
 import socket
+import threading
 import time
 import tracemalloc
 import weakref
@@ -51,7 +54,7 @@ def test_a_chain_of_timers_leaves_turns_for_messages(serve):
     def again(conn):
         conn.call_later(0, again, conn)
 
-    with connect(serve(on_connect=again, workers=1).address) as sock:
+    with connect(serve(on_connect=again).address) as sock:
         assert all(echoes(sock) for _ in range(20))
 
 
@@ -273,16 +276,80 @@ def test_with_on_shutdown_a_connection_is_served_until_it_closes(serve, opened, 
             assert "server closed" in str(ended.next())
 
 
-def test_on_shutdown_follows_the_messages_that_had_come(poller):
+def test_on_shutdown_follows_the_messages_that_had_come(server_kind):
     server = fastpool.Server(
         fastpool.handlers.echo,
         ("127.0.0.1", 0),
         on_shutdown=lambda conn: (conn.send(b" bye"), conn.close()),
+        **server_kind,
     )
     with connect(server.address) as sock:
         sock.sendall(b"asked")
         server.start().close(PATIENCE)
         assert read_to_end(sock) == b"asked bye"
+
+
+@pytest.mark.one_kind
+@pytest.mark.parametrize("where", ["measure", "timer", "on_drain", "on_eof", "on_shutdown"])
+def test_with_threads_each_of_these_may_block(serve, opened, where):
+    def block(conn):
+        if not inside.is_set():
+            inside.set()
+            assert gate.wait(PATIENCE)
+
+    def measure(view):
+        return (where == "measure" and block(None)) or 1
+
+    inside, gate = threading.Event(), threading.Event()
+    options = {where: block} if where.startswith("on_") else {}
+    server = serve(
+        threads=2,
+        framing=fastpool.Measured(measure),
+        on_connect=opened,
+        write_high_water=1,
+        **options,
+    )
+    with connect(server.address) as sock, contextlib.ExitStack() as stack:
+        conn = opened.next()
+        other = stack.enter_context(connect(server.address))
+        stack.callback(gate.set)
+        opened.next()
+        {
+            "measure": lambda: sock.sendall(b"x"),
+            "timer": lambda: conn.call_later(0, block, conn),
+            "on_drain": lambda: conn.send(b"xx"),
+            "on_eof": lambda: sock.shutdown(socket.SHUT_WR),
+            "on_shutdown": lambda: server._runtime.begin_close(PATIENCE),
+        }[where]()
+        assert inside.wait(PATIENCE)
+        other.settimeout(PATIENCE / 3)
+        assert echoes(other, b"a")
+
+
+@pytest.mark.one_kind
+def test_changes_wait_for_the_reply_of_a_handler_that_blocks_and_its_file_does_not(serve, tmp_path):
+    def handler(conn, message):
+        if message != b"first":
+            messages.put(message)
+            return None
+        conn.framing = fastpool.Fixed(2)
+        conn.read_next(1)
+        with open(tmp_path / "f", "rb") as file:
+            conn.sendfile(file)
+        conn.drain(PATIENCE)
+        conn.send(b"sent")
+        conn.write_eof()
+        assert gate.wait(PATIENCE)
+        return b"reply"
+
+    (tmp_path / "f").write_bytes(BIG)
+    gate, messages = threading.Event(), queue.SimpleQueue()
+    with connect(serve(handler, framing=Lines(), threads=1).address) as sock:
+        sock.sendall(b"first\nabc")
+        assert read(sock, len(BIG) + 5) == BIG + b"sent\n"
+        gate.set()
+        assert read_to_end(sock) == b"reply\n"
+        assert [messages.get(timeout=PATIENCE) for _ in range(2)] == [b"a", b"bc"]
 
 
 @pytest.mark.parametrize("name", ["on_eof", "on_drain", "on_shutdown", "proxy_protocol"])

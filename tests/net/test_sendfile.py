@@ -42,7 +42,9 @@ def test_files_go_in_order_with_sends_and_every_kind_of_reply(serve, file, conte
         return {b"a": b"r" * 5000, b"b": series(conn), b"c": done}[line]
 
     sock = connect(serve(handler, framing=Lines(), ssl=contexts[0]).address)
-    with contexts[1].wrap_socket(sock, server_hostname="localhost") if contexts[1] else sock as sock:
+    with (
+        contexts[1].wrap_socket(sock, server_hostname="localhost") if contexts[1] else sock as sock
+    ):
         sock.sendall(b"a\nb\nc\n")
         replies = [b"r" * 5000, b"one\n" + DATA[5:7] + b"two", b"future"]
         assert read_to_end(sock) == b"".join(
