@@ -64,7 +64,8 @@ cdef object exception_for(int code, const fp_framing *framing):
     if code == core.FP_TOO_LARGE:
         return MessageTooLarge(f"a message is larger than the limit of {framing.max_size} bytes")
     if code == core.FP_HOLDS_DELIMITER:
-        delimiter = framing.delimiter[:framing.width] if framing.kind == core.FP_DELIMITED else b"\n"
+        is_delimited = framing.kind == core.FP_DELIMITED
+        delimiter = framing.delimiter[:framing.width] if is_delimited else b"\n"
         return ValueError(
             f"an outgoing message holds the delimiter {delimiter!r}, or runs into it; "
             "the framing adds that itself"

@@ -40,7 +40,7 @@ cdef class Destination(Service):
         return member is not None and (<TeamThread>member).owner is self.server
 
     def await_socket(self, Connection connection not None, timeout):
-        """Waits for an attempt's socket to connect, and raises why it failed. No thread is needed."""
+        """Waits for an attempt's socket to connect, which needs no callback. Raises if it fails."""
         cdef fp_time deadline = deadline_after(timeout)
         cdef ServerThread member = this_thread().server
         cdef int status

@@ -1,5 +1,6 @@
 """Measured messages, read_next, and switching the framing."""
 
+import functools
 import random
 import threading
 import weakref
@@ -67,8 +68,10 @@ def test_measure_is_shown_as_much_as_it_asks_for_and_not_asked_again(serve):
         lambda view: lambda: view,
         lambda view: lambda part=view[:]: part,
         lambda view: lambda owner=view.obj: owner,
-        lambda view: lambda ref=weakref.ref(view), copy=bytes(view): ref() or copy,
-        lambda view: lambda copy=(bytes(view), view.release())[0]: copy,
+        lambda view: functools.partial(
+            lambda ref, copy: ref() or copy, weakref.ref(view), bytes(view)
+        ),
+        lambda view: (bytearray(view).copy, view.release())[0],
     ],
     ids=["view", "slice", "owner", "weakly", "released"],
 )
