@@ -20,6 +20,7 @@ typedef struct {
     uint32_t peeked; /* how much had arrived when it last looked for the end of a message */
     bool retrying;   /* a send found the kernel out of buffers, so only the timer brings the next */
     bool due;        /* the stream's deadline had come when this turn began */
+    bool outgoing;   /* the server made it */
     bool hung_up;    /* the poller would report that for ever, so it is not asked */
     uint8_t stop_stage; /* its owner's */
 
@@ -36,7 +37,7 @@ fp_conn *fp_conn_create(fp_loop *loop, fp_socket socket, const fp_peer *peer,
 /* The steps before and after fp_stream_run: one read of up to `size` bytes, and one send. */
 void fp_conn_receive(fp_conn *conn, size_t size, fp_traffic *traffic);
 void fp_conn_send(fp_conn *conn, fp_traffic *traffic);
-/* In place of receiving. */
+/* In place of receiving. It also looks whether an outgoing socket has connected. */
 void fp_conn_check_hangup(fp_conn *conn);
 /* Ends the stream's turn, and arranges the next. Returns true if the stream has ended: it has then
  * left the loop, and its socket is the caller's to close. */

@@ -1,10 +1,12 @@
 /* A server's life: creation, its threads, stopping, and fork. */
 #include "net/acceptor.h"
 #include "net/handover.h"
+#include "net/outgoing.h"
 
 struct fp_engine {
     fp_shared shared;
     fp_acceptor acceptor;
+    fp_outgoing outgoing;
     fp_worker *workers;
     fp_team team;       /* with `config.threads` */
     size_t threads;     /* that have yet to call fp_engine_leave; under the registry lock */
@@ -28,6 +30,7 @@ static void release_resources(fp_engine *engine) {
     for (size_t i = 0; i < engine->shared.config.workers; i++)
         fp_worker_close(&engine->workers[i]);
     fp_team_close(&engine->team);
+    fp_spares_free(&engine->shared.spares);
 }
 
 int fp_engine_create(const fp_config *config, fp_socket listener, fp_engine **result) {
@@ -40,9 +43,12 @@ int fp_engine_create(const fp_config *config, fp_socket listener, fp_engine **re
     shared->config = *config;
     fp_quota_init(&shared->quota, config->max_read_buffer);
     shared->config.limits.quota = config->max_read_buffer ? &shared->quota : NULL;
+    fp_mutex_init(&shared->spares.lock);
+    shared->config.limits.spares = &shared->spares;
     fp_store64(&shared->deadline, FP_NEVER);
     fp_mutex_init(&shared->registry);
     engine->workers = (fp_worker *)(engine + 1);
+    fp_outgoing_init(&engine->outgoing, shared, engine->workers);
     for (size_t i = 0; i < config->workers && !error; i++)
         error = fp_worker_open(&engine->workers[i], shared, backend);
     if (!error && config->threads)
@@ -94,6 +100,20 @@ int fp_engine_adopt(fp_engine *engine, fp_socket socket) {
     return error;
 }
 
+int fp_engine_connect(fp_engine *engine, const fp_attempt *attempt, fp_stream **stream) {
+    fp_shared *shared = &engine->shared;
+    int error = fp_socket_prepare(attempt->socket);
+    fp_lock(&shared->registry);
+    if (!engine->threads || !shared->acceptor || fp_load(&shared->stopping))
+        error = FP_CLOSED;
+    if (!error)
+        error = fp_outgoing_admit(&engine->outgoing, attempt, stream);
+    if (error)
+        fp_socket_close(attempt->socket, false);
+    fp_unlock(&shared->registry);
+    return error;
+}
+
 int fp_engine_work(fp_engine *engine, size_t worker, void *thread, fp_time until) {
     fp_add(&engine->arrivals, 1);
     if (fp_load(&engine->disowned))
@@ -130,6 +150,8 @@ void fp_engine_stop(fp_engine *engine, fp_time deadline) {
     fp_lock(&shared->registry);
     fp_store64(&shared->deadline, fp_earlier(deadline, fp_load64(&shared->deadline)));
     fp_store(&shared->stopping, true);
+    if (engine->threads)
+        fp_outgoing_stop(&engine->outgoing);
     if (!engine->threads)
         release_resources(engine);
     else if (shared->acceptor)
@@ -142,7 +164,8 @@ void fp_engine_stop(fp_engine *engine, fp_time deadline) {
 bool fp_engine_is_stopping(fp_engine *engine) { return fp_load(&engine->shared.stopping); }
 
 void fp_engine_stats(fp_engine *engine, fp_stats *stats) {
-    *stats = (fp_stats){0};
+    /* Workers count outgoing connections as accepted, so that they are among the open ones. */
+    *stats = (fp_stats){.accepted = -fp_load64(&engine->outgoing.made)};
     fp_team_add_stats(&engine->team, stats);
     for (size_t i = 0; i < engine->shared.config.workers; i++)
         fp_worker_add_stats(&engine->workers[i], stats);

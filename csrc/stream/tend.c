@@ -46,7 +46,10 @@ bool fp_stream_tend(fp_stream *stream, bool has_input) {
     if (stream->in.state == FP_IN_NEW && !opens_with_callback(stream->protocol))
         fp_open_input(stream);
     fp_sync(stream);
-    if (!in_callback && fp_awaits_input(stream) && stream->in.state != FP_IN_NEW)
+    if (stream->in.changes)
+        fp_make_changes(stream);
+    if (!in_callback && (fp_awaits_input(stream) || stream->in.state == FP_IN_ENDED) &&
+        stream->in.state != FP_IN_NEW)
         fp_handle_input(stream, 0); /* there is none, but the server may be closing */
     fp_end_replies(stream, false);
     if (in_callback)
