@@ -23,6 +23,7 @@ from fastpool._native import native
 from fastpool._semaphore import Semaphore
 from fastpool.net._client import Client
 from fastpool.net._connection import Connection
+from fastpool.net._datagram import DatagramServer
 from fastpool.net._framing import Delimited, Fixed, LengthPrefixed, Lines, Measured
 from fastpool.net._recvmsg import recvmsg_into
 from fastpool.net._server import Server, ServerStats, serve, serve_socket
@@ -30,10 +31,11 @@ from fastpool.pool._core import Schedule, as_completed, check_cancelled, sleep, 
 from fastpool.pool._future import Future
 from fastpool.pool._pool import Pool, PoolStats
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Client",
     "Connection",
+    "DatagramServer",
     "Delimited",
     "Error",
     "Fixed",

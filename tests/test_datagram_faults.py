@@ -10,8 +10,8 @@ import socket
 import pytest
 from support import LOCAL, PATIENCE, descriptors, until
 
+from fastpool import DatagramServer
 from fastpool.net import _datagram_engine
-from fastpool.net._datagram import DatagramServer
 from fastpool.net._engine import pollers
 
 ALLOCATE, RECEIVE, SEND, _, POLL, WATCH = range(6)

@@ -1,5 +1,7 @@
 #include "net/acceptor.h"
 
+#include "os/memory.h"
+
 #define RETRY_TIME (50 * FP_MILLISECOND)
 /* A callback that three looks in a row find has run for over a second. */
 #define LOOK_INTERVAL (500 * FP_MILLISECOND)
@@ -26,13 +28,13 @@ static fp_worker *choose_worker(fp_acceptor *self) {
     return &self->workers[best];
 }
 
-static int accept_some(fp_acceptor *self, int limit) {
+static int accept_some(fp_acceptor *self, fp_socket listener, int limit) {
     int error = FP_OK;
     while (limit-- && !error && !is_full(self->shared)) {
         fp_socket socket;
         fp_peer peer;
         fp_lock(&self->shared->registry);
-        error = fp_socket_accept(self->listener.watch.socket, &socket, &peer);
+        error = fp_socket_accept(listener, &socket, &peer);
         if (!error)
             error = fp_worker_admit(choose_worker(self), socket, &peer);
         fp_unlock(&self->shared->registry);
@@ -46,10 +48,10 @@ static int accept_some(fp_acceptor *self, int limit) {
 }
 
 static void on_listener(fp_handle *listener) {
-    fp_acceptor *self = FP_CONTAINER(listener, fp_acceptor, listener);
+    fp_acceptor *self = FP_CONTAINER(listener, fp_listener, handle)->acceptor;
     if (fp_load(&self->shared->stopping))
         return;
-    int error = accept_some(self, BURST);
+    int error = accept_some(self, listener->watch.socket, BURST);
     bool full = is_full(self->shared);
     if (!error && !full)
         error = fp_poller_watch(self->loop.poller, &listener->watch, FP_READ);
@@ -61,7 +63,16 @@ static void on_listener(fp_handle *listener) {
     if (self->watchdog.due == FP_NEVER && self->watch == FP_WATCHING &&
         !self->shared->config.threads)
         fp_timers_set(&self->loop.timers, &self->watchdog, self->loop.now + LOOK_INTERVAL);
-    self->error = error;
+    if (error)
+        self->error = error;
+}
+
+/* Each comes first in turn, so that none starves while places are few. */
+static void on_nudge(fp_handle *nudge) {
+    fp_acceptor *self = FP_CONTAINER(nudge, fp_acceptor, nudge);
+    size_t first = self->next_listener++;
+    for (size_t i = 0; i < self->count; i++)
+        fp_loop_schedule(&self->loop, &self->listeners[(first + i) % self->count].handle);
 }
 
 /* It runs only while there are connections, and until it has found one worker blocked. */
@@ -80,43 +91,57 @@ static void on_watchdog(fp_timer *timer) {
 
 static void on_retry(fp_timer *timer) {
     fp_acceptor *self = FP_CONTAINER(timer, fp_acceptor, retry);
-    fp_loop_schedule(&self->loop, &self->listener);
+    fp_loop_schedule(&self->loop, &self->nudge);
 }
 
 int fp_acceptor_open(fp_acceptor *self, fp_shared *shared, fp_worker *workers,
-                     const fp_backend *backend, fp_socket listener) {
-    int error = fp_loop_open(&self->loop, backend, false);
-    if (error)
+                     const fp_backend *backend, const fp_socket *sockets, size_t count) {
+    self->listeners = fp_allocate_zeroed(count * sizeof *self->listeners);
+    int error = self->listeners ? fp_loop_open(&self->loop, backend, false) : FP_NO_MEMORY;
+    if (error) {
+        fp_free(self->listeners);
         return error;
+    }
     self->shared = shared;
     self->workers = workers;
-    fp_handle_init(&self->listener, listener, on_listener);
+    self->count = count;
+    for (size_t i = 0; i < count; i++) {
+        self->listeners[i].acceptor = self;
+        fp_handle_init(&self->listeners[i].handle, sockets[i], on_listener);
+    }
+    fp_handle_init(&self->nudge, FP_NO_SOCKET, on_nudge);
     fp_timer_init(&self->retry, on_retry);
     fp_timer_init(&self->watchdog, on_watchdog);
-    fp_loop_schedule(&self->loop, &self->listener);
+    fp_loop_schedule(&self->loop, &self->nudge);
     shared->acceptor_loop = &self->loop;
-    shared->acceptor = &self->listener;
+    shared->acceptor = &self->nudge;
     return FP_OK;
 }
 
-static void close_listener(fp_acceptor *self) {
-    fp_socket_close(self->listener.watch.socket, false);
-    self->listener.watch.socket = FP_NO_SOCKET;
+static void close_listeners(fp_acceptor *self) {
+    for (size_t i = 0; i < self->count; i++) {
+        fp_watch *watch = &self->listeners[i].handle.watch;
+        fp_socket_close(watch->socket, false);
+        watch->socket = FP_NO_SOCKET;
+    }
 }
 
 void fp_acceptor_close(fp_acceptor *self) {
-    close_listener(self);
+    close_listeners(self);
     fp_loop_close(&self->loop);
+    fp_free(self->listeners);
+    self->listeners = NULL;
+    self->count = 0;
 }
 
 void fp_acceptor_disown(fp_acceptor *self) {
-    close_listener(self);
+    close_listeners(self);
     fp_loop_disown(&self->loop);
 }
 
 static void tell_workers(fp_acceptor *self, void (*tell)(fp_worker *)) {
     fp_lock(&self->shared->registry);
-    close_listener(self);
+    close_listeners(self);
     for (size_t i = 0; i < self->shared->config.workers; i++)
         tell(&self->workers[i]);
     fp_unlock(&self->shared->registry);
@@ -125,8 +150,11 @@ static void tell_workers(fp_acceptor *self, void (*tell)(fp_worker *)) {
 static void shut_down(fp_acceptor *self) {
     fp_shared *shared = self->shared;
     /* Clients in the backlog believe that they are connected, and may have sent a request. */
-    accept_some(self, LAST_BURST);
-    fp_poller_unwatch(self->loop.poller, &self->listener.watch);
+    for (size_t i = 0; i < self->count; i++) {
+        fp_watch *watch = &self->listeners[i].handle.watch;
+        accept_some(self, watch->socket, LAST_BURST);
+        fp_poller_unwatch(self->loop.poller, watch);
+    }
     fp_time told = fp_load64(&shared->deadline);
     tell_workers(self, fp_worker_stop);
 

@@ -38,8 +38,10 @@ typedef struct {
 /* This platform's pollers, best first. NULL past the last. */
 const char *fp_poller_name(size_t index);
 
-/* On success the engine owns `listener`, which is non-blocking, or FP_NO_SOCKET for no acceptor. */
-int fp_engine_create(const fp_config *config, fp_socket listener, fp_engine **engine);
+/* On success the engine owns the listeners, which are non-blocking. With none it has no acceptor.
+ */
+int fp_engine_create(const fp_config *config, const fp_socket *listeners, size_t count,
+                     fp_engine **engine);
 /* No thread may be inside. */
 void fp_engine_destroy(fp_engine *engine);
 /* Promises one thread for each worker, or one more than `threads`, and one for the acceptor if

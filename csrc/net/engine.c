@@ -33,7 +33,8 @@ static void release_resources(fp_engine *engine) {
     fp_spares_free(&engine->shared.spares);
 }
 
-int fp_engine_create(const fp_config *config, fp_socket listener, fp_engine **result) {
+int fp_engine_create(const fp_config *config, const fp_socket *listeners, size_t count,
+                     fp_engine **result) {
     const fp_backend *backend = fp_backend_at(config->poller);
     fp_engine *engine = fp_allocate_zeroed(sizeof *engine + config->workers * sizeof(fp_worker));
     int error = FP_OK;
@@ -53,8 +54,9 @@ int fp_engine_create(const fp_config *config, fp_socket listener, fp_engine **re
         error = fp_worker_open(&engine->workers[i], shared, backend);
     if (!error && config->threads)
         error = fp_team_open(&engine->team, engine->workers, thread_count(config));
-    if (!error && listener != FP_NO_SOCKET)
-        error = fp_acceptor_open(&engine->acceptor, shared, engine->workers, backend, listener);
+    if (!error && count)
+        error =
+            fp_acceptor_open(&engine->acceptor, shared, engine->workers, backend, listeners, count);
     if (error)
         fp_engine_destroy(engine);
     else

@@ -19,7 +19,7 @@ import cli
 import harness
 import processes
 
-from fastpool.net._datagram import DatagramServer
+import fastpool
 
 LOCAL = ("127.0.0.1", 0)
 PEERS = ["uvloop protocol", "uvloop reader"]
@@ -45,7 +45,7 @@ def echo_until_empty(sock: socket.socket) -> None:
 
 def serve(who: str) -> None:
     if who == "fastpool":
-        server = DatagramServer(lambda peer, data: data, LOCAL)
+        server = fastpool.DatagramServer(lambda peer, data: data, LOCAL)
         processes.announce(server.address, who)
         return server.serve_forever()
     sock = socket.socket(type=socket.SOCK_DGRAM)

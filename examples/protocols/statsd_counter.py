@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 
-from fastpool.net._datagram import DatagramServer
+import fastpool
 
 MAX_NAMES = 10_000
 
@@ -43,7 +43,7 @@ def count(peer: tuple[str, int], data: bytes) -> None:
 
 if __name__ == "__main__":
     address = sys.argv[1] if len(sys.argv) > 1 else "127.0.0.1:8125"
-    with contextlib.suppress(KeyboardInterrupt), DatagramServer(count, address) as server:
+    with contextlib.suppress(KeyboardInterrupt), fastpool.DatagramServer(count, address) as server:
         print("Counting on {}:{}".format(*server.address), flush=True)
         while True:
             time.sleep(1)

@@ -205,7 +205,9 @@ cdef extern from "net/binding.h" nogil:
     ptrdiff_t fp_discard(fp_call *call, const char *data, size_t size) noexcept
 
     const char *fp_poller_name(size_t index)
-    int fp_engine_create(const fp_config *config, fp_socket listener, fp_engine **engine)
+    int fp_engine_create(
+        const fp_config *config, const fp_socket *listeners, size_t count, fp_engine **engine
+    )
     void fp_engine_destroy(fp_engine *engine)
     bint fp_engine_start(fp_engine *engine)
     void fp_engine_await_threads(fp_engine *engine)

@@ -128,8 +128,9 @@ cdef class Engine(Service):
     cdef fp_time stop_when_let_go
     cdef object __weakref__
 
-    def __init__(self, settings, str poller, fp_socket listener):
-        """Owns ``listener`` once it succeeds. That is -1 for an engine that will adopt a socket."""
+    def __init__(self, settings, str poller, list listeners not None):
+        """Owns those descriptors once it succeeds. With none, it will adopt a socket."""
+        cdef fp_socket *sockets
         cdef fp_config config
         memset(&config, 0, sizeof(config))
         config.host.enter, config.host.leave, config.host.unpin = fp_attach, fp_detach, fp_unpin
@@ -151,7 +152,11 @@ cdef class Engine(Service):
         config.poller = pollers().index(poller)
         self.settings = settings
         self.poller = poller
-        check(core.fp_engine_create(&config, listener, &self.engine), NULL)
+        memory = bytearray(len(listeners) * sizeof(fp_socket))
+        sockets = <fp_socket *><char *>memory
+        for index, listener in enumerate(listeners):
+            sockets[index] = listener
+        check(core.fp_engine_create(&config, sockets, len(listeners), &self.engine), NULL)
 
     def __dealloc__(self):
         if self.engine != NULL:

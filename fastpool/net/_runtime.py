@@ -1,4 +1,4 @@
-"""An engine with a listener, and the pool whose threads run it."""
+"""An engine with listeners, and the pool whose threads run it."""
 
 import contextlib
 import functools
@@ -24,7 +24,7 @@ LOOK_INTERVAL = 0.02
 
 
 class Runtime(Engine):
-    def __init__(self, settings: Settings, poller: str, listener: Listener) -> None:
+    def __init__(self, settings: Settings, poller: str, listeners: list[Listener]) -> None:
         # Daemon threads, so that a stuck handler cannot hold up the exit. The exit hook closes the
         # server in good order first.
         self._pool = Pool(settings.thread_count + 1, "fastpool-server", daemon=True, adaptive=False)
@@ -34,9 +34,11 @@ class Runtime(Engine):
         self._acceptor: Future[None] | None = None
         self._waiting: set[threading.Thread] = set()  # in serve_forever
         self.dialer = Dialer()
-        self.listener = listener
-        super().__init__(settings, poller, listener.socket.fileno())
-        listener.socket.detach()
+        self.listeners = listeners
+        self.address = listeners[0].address
+        super().__init__(settings, poller, [listener.socket.fileno() for listener in listeners])
+        for listener in listeners:
+            listener.socket.detach()
 
     def start(self) -> None:
         if self.stopping:
@@ -83,7 +85,8 @@ class Runtime(Engine):
         self._deadline = min(
             self._deadline, time.monotonic() + (math.inf if timeout is None else timeout)
         )
-        self.listener.remove_path()  # first: while the socket is open, its inode cannot be reused
+        for listener in self.listeners:
+            listener.remove_path()  # first: while the socket is open, its inode cannot be reused
         self.stop(timeout)
         self.dialer.close()
         self._pool.shutdown(wait=False)
@@ -107,9 +110,7 @@ class Runtime(Engine):
         try:
             self._pool.shutdown(timeout=self._deadline + GRACE - time.monotonic())
         except TimeoutError:
-            logger.warning(
-                "the server at %r closed with a handler still running", self.listener.address
-            )
+            logger.warning("the server at %r closed with a handler still running", self.address)
 
     def begin_exit(self) -> None:
         if not self.stopping and not all(thread.daemon for thread in self._waiting.copy()):
@@ -117,7 +118,7 @@ class Runtime(Engine):
                 "the server at %r is closing because the main thread has ended, although another "
                 "is in serve_forever(). To go on serving, join that thread, or call "
                 "serve_forever() on the main one.",
-                self.listener.address,
+                self.address,
             )
         self.begin_close(SHUTDOWN_TIMEOUT)
 

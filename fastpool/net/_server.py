@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from fastpool import _checks, _lifecycle
 from fastpool._errors import log_failure
 from fastpool.net import _signals
-from fastpool.net._address import Address, Listener, parse
+from fastpool.net._address import Address, Addresses, listen_on, parse
 from fastpool.net._client import tls_name
 from fastpool.net._dialer import Dial
 from fastpool.net._engine import Connection, Engine
@@ -61,7 +61,7 @@ class Server:
     def __init__(
         self,
         handler: Handler,
-        address: Address | socket.socket,
+        address: Addresses,
         *,
         threads: int | None = None,
         workers: int | None = None,
@@ -129,22 +129,28 @@ class Server:
             max_read_buffer=max_read_buffer,
             spin=spin,
         )
-        listener = Listener(address, backlog, reuse_port)
+        listeners = listen_on(address, backlog, reuse_port)
         try:
-            self._runtime = with_poller(poller, lambda name: Runtime(settings, name, listener))
+            self._runtime = with_poller(poller, lambda name: Runtime(settings, name, listeners))
         except BaseException:
-            listener.close()
+            for listener in listeners:
+                listener.close()
             raise
         _lifecycle.servers.add(self._runtime)
 
     @property
     def address(self) -> Any:
-        """Where it is bound: ``(host, port)``, or a Unix socket's path."""
-        return self._runtime.listener.address
+        """Where it is bound: ``(host, port)``, or a Unix socket's path. The first, of several."""
+        return self._runtime.address
+
+    @property
+    def addresses(self) -> list[Any]:
+        """Every address that it is bound to, in the order given."""
+        return [listener.address for listener in self._runtime.listeners]
 
     @property
     def poller(self) -> str:
-        """``"epoll"``, ``"afd"`` or ``"poll"``."""
+        """``"epoll"``, ``"kqueue"``, ``"afd"`` or ``"poll"``."""
         return self._runtime.poller
 
     def start(self) -> Self:
@@ -236,7 +242,7 @@ class Server:
 
 def serve(
     handler: Handler,
-    address: Address | socket.socket,
+    address: Addresses,
     *,
     shutdown_timeout: float | None = SHUTDOWN_TIMEOUT,
     **options: Any,
@@ -284,7 +290,7 @@ def serve_socket(
             on_close=lambda _, error: ending.append(error),
             on_error=lambda _, error: failures.append(error),
         )
-        engine = with_poller(None, lambda name: Engine(settings, name, -1))
+        engine = with_poller(None, lambda name: Engine(settings, name, []))
         _lifecycle.servers.add(engine)
         engine.run_socket(sock)
     error = ending.pop()

@@ -124,7 +124,8 @@ static void test(size_t poller, bool team) {
     server.address = (struct sockaddr_in){AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
     CHECK(!bind(listener, (struct sockaddr *)&server.address, length) && !listen(listener, 128));
     CHECK(!getsockname(listener, (struct sockaddr *)&server.address, &length));
-    CHECK(!fp_socket_prepare(listener) && !fp_engine_create(&config, listener, &server.engine));
+    CHECK(!fp_socket_prepare(listener) &&
+          !fp_engine_create(&config, &(fp_socket){listener}, 1, &server.engine));
     CHECK(fp_engine_start(server.engine));
     fp_store(&server.next_thread, 0);
     for (; count < THREADS + 1 + DIALERS; count++)

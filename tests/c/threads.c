@@ -254,7 +254,8 @@ static void serve(fp_config config, void *(*client)(void *), int meddler_count) 
     CHECK(!bind(listener, (struct sockaddr *)&server.address, length) && !listen(listener, 128));
     CHECK(!getsockname(listener, (struct sockaddr *)&server.address, &length) &&
           !fp_socket_prepare(listener));
-    CHECK(!fp_engine_create(&config, listener, &server.engine) && fp_engine_start(server.engine));
+    CHECK(!fp_engine_create(&config, &(fp_socket){listener}, 1, &server.engine) &&
+          fp_engine_start(server.engine));
 
     run_all(work, NULL, workers, WORKERS);
     run_all(accept_all, NULL, &acceptor, 1);

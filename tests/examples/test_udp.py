@@ -11,7 +11,7 @@ import sys
 import pytest
 from support import LOCAL, ROOT, run, running
 
-from fastpool.net._datagram import DatagramServer
+from fastpool import DatagramServer
 
 BENCH = ROOT / "examples" / "bench"
 needs_the_load = pytest.mark.skipif(

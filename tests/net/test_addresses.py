@@ -1,12 +1,14 @@
 """What a server's ``address`` may be, and which sockets each form opens."""
 
+import contextlib
 import errno
 import socket
 
 import pytest
 from marks import needs_ipv6, needs_unix
-from support import LOCAL, connect
+from support import LOCAL, PATIENCE, connect, finish, read_to_end
 
+import fastpool
 from fastpool.net import _address
 
 
@@ -173,3 +175,49 @@ def test_a_busy_udp_port_is_refused(listen):
     with pytest.raises(OSError) as caught:
         listen(first.address, socket.SOCK_DGRAM)
     assert caught.value.errno == errno.EADDRINUSE
+
+
+@needs_unix
+def test_a_server_serves_every_address_and_closes_them_all(serve, path):
+    server = serve(address=[LOCAL, path, "127.0.0.1:0"])
+    assert len(set(server.addresses)) == 3
+    assert server.address == server.addresses[0]
+    for address in server.addresses:
+        with connect(address) as sock:
+            assert finish(sock, b"hello") == b"hello"
+    server.close()
+    assert not path.exists()
+    for address in server.addresses[::2]:
+        with pytest.raises(ConnectionRefusedError):
+            connect(address)
+
+
+@needs_ipv6
+def test_a_server_with_no_host_answers_in_both_families(serve):
+    port = serve(address=(None, 0)).address[1]
+    for host in ("127.0.0.1", "::1"):
+        with socket.create_connection((host, port), PATIENCE) as sock:
+            assert finish(sock, b"hello") == b"hello"
+
+
+def test_a_busy_address_does_not_keep_the_others_from_the_last_place(serve, opened):
+    server = serve(address=[LOCAL, LOCAL], max_connections=1, on_connect=opened)
+    busy, quiet = server.addresses
+    with contextlib.ExitStack() as stack:
+        crowd = [stack.enter_context(connect(busy)) for _ in range(10)]
+        opened.next()
+        stack.enter_context(connect(quiet))
+        for sock in crowd[:4]:
+            sock.close()
+            if opened.next().local == quiet:
+                return
+    pytest.fail("the second address was passed over")
+
+
+def test_a_closing_server_answers_the_backlog_of_every_address(poller):
+    server = fastpool.Server(fastpool.handlers.echo, [LOCAL, LOCAL])
+    with connect(server.addresses[0]) as one, connect(server.addresses[1]) as other:
+        for sock in (one, other):
+            sock.sendall(b"hello")
+        server.start().close()
+        assert read_to_end(one) == read_to_end(other) == b"hello"

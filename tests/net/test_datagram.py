@@ -17,9 +17,9 @@ from servers import program
 from support import LOCAL, PATIENCE, descriptors, fail, in_background, output_of, until
 
 import fastpool
-from fastpool.net._datagram import DatagramServer
+from fastpool import DatagramServer
 
-IMPORT = "from fastpool.net._datagram import DatagramServer\n"
+IMPORT = "from fastpool import DatagramServer\n"
 
 
 def echo(peer, data):
