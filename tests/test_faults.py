@@ -17,12 +17,13 @@ import time
 
 import pytest
 import trustme
+from kernel import HAS_RING
 from support import LOCAL, PATIENCE, connect, descriptors, finish, read_to_end, until
 
 import fastpool
 from fastpool.net._engine import pollers
 
-ALLOCATE, RECEIVE, SEND, ACCEPT, POLL, WATCH = range(6)
+ALLOCATE, RECEIVE, SEND, ACCEPT, POLL, WATCH, RING = range(7)
 SHORT, ALWAYS = -1, 2**30
 LINES = fastpool.Lines()
 STREAM = b"".join(
@@ -42,13 +43,15 @@ assert LIBRARIES or "FP_FAULTS" not in os.environ.get("FASTPOOL_CFLAGS", "")
 pytestmark = pytest.mark.skipif(not LIBRARIES, reason="needs the build that `make sanitize` makes")
 
 
-@pytest.fixture(autouse=True, params=pollers())
+@pytest.fixture(autouse=True, params=pollers() + ["io_uring"] * HAS_RING)
 def nothing_leaks(request, monkeypatch):
     def held():
         gc.collect()
         return sum(library.fp_fault_allocations(0) for library in LIBRARIES.values()), descriptors()
 
-    monkeypatch.setenv("FASTPOOL_POLLER", request.param)
+    ring = request.param == "io_uring"
+    monkeypatch.setenv("FASTPOOL_POLLER", pollers()[0] if ring else request.param)
+    monkeypatch.setenv("FASTPOOL_IO_URING", "always" if ring else "0")
     before = held()
     yield
     until(lambda: all(now <= then for now, then in zip(held(), before, strict=True)), "freeing all")
@@ -194,6 +197,21 @@ def test_passing_faults_lose_nothing_in_the_client(site, code):
     ):
         assert client.request_many(STREAM.splitlines()) == STREAM.splitlines()
     assert hits[0] > 0
+
+
+@pytest.mark.skipif(not HAS_RING, reason="there is no io_uring")
+@pytest.mark.parametrize("period", [1, 2])
+@pytest.mark.parametrize("skip", [0, 1], ids=["at first", "later"])
+def test_a_ring_that_fails_loses_nothing(monkeypatch, skip, period):
+    monkeypatch.setenv("FASTPOOL_IO_URING", "always")
+    with (
+        injecting("_engine", RING, errno.EAGAIN, skip, period, ALWAYS) as hits,
+        make_server(True) as server,
+        connect(server.address) as sock,
+    ):
+        assert server.io_uring == bool(skip)
+        assert finish(sock, STREAM) == STREAM
+    assert hits[0] > skip
 
 
 @pytest.mark.parametrize("site", [RECEIVE, SEND, WATCH])

@@ -36,7 +36,10 @@ typedef struct {
 
     fp_mutex inbox_lock; /* no other lock is taken under it */
     fp_link inbox;
-    fp_atomic mail, asleep, disowned;
+    /* These two pair with each other: a poster stores `mail` and then loads `asleep`, and the loop
+     * does the reverse. The lock orders the inbox itself. */
+    fp_atomic mail, asleep;
+    fp_atomic disowned; /* stored in a child, while that has one thread, so it orders nothing */
 } fp_loop;
 
 /* `socket` may be FP_NO_SOCKET. */

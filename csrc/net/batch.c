@@ -2,6 +2,8 @@
 
 /* A batch stops growing at this much input, to stay in cache. */
 #define BATCH_BYTES ((size_t)128 << 10)
+#define NATIVE_BYTES ((size_t)32 << 10)
+#define NATIVE_SIZE 32
 /* Staged replies past this size are sent before the rest of the batch is handled. */
 #define STAGE_LIMIT ((size_t)512 << 10)
 
@@ -17,9 +19,10 @@ void fp_batch_add(fp_batch *batch, fp_conn *conn) {
     fp_stream_begin_turn(&conn->stream, &batch->turns[batch->count], &batch->space);
     batch->conns[batch->count++] = conn;
     fp_conn_receive(conn, batch->read_size, &batch->traffic);
-    /* With no host to enter there is nothing to share, and a reply goes while it is in cache. */
-    if ((protocol->native && !protocol->filter) || batch->count == FP_BATCH_SIZE ||
-        batch->space.block_used >= BATCH_BYTES)
+    /* With no host to enter there is less to share, and replies go while they are in cache. */
+    bool is_native = protocol->native && !protocol->filter;
+    if (batch->count >= (is_native ? NATIVE_SIZE : FP_BATCH_SIZE) ||
+        batch->space.block_used >= (is_native ? NATIVE_BYTES : BATCH_BYTES))
         fp_batch_run(batch);
 }
 
@@ -33,9 +36,10 @@ static void flush(fp_batch *batch) {
     if (is_forked(batch))
         return;
     fp_time now = fp_now();
+    fp_conn_send_all(batch->conns + batch->flushed, batch->handled - batch->flushed, batch->outlet,
+                     &batch->traffic);
     while (batch->flushed < batch->handled) {
         fp_conn *conn = batch->conns[batch->flushed++];
-        fp_conn_send(conn, &batch->traffic);
         if (fp_conn_end_turn(conn, now)) {
             batch->close_socket(batch, conn);
             ended[count++] = conn;

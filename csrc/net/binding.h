@@ -9,6 +9,10 @@
 /* A server: its workers and its acceptor. The host supplies their threads. */
 typedef struct fp_engine fp_engine;
 
+/* Whether workers send through io_uring, where the system allows it. The last sends even a lone
+ * reply that way, which is slower, and lets any test reach it. */
+enum fp_ring_use { FP_RING_NEVER, FP_RING_IF_SAFE, FP_RING_IF_ALLOWED, FP_RING_ALWAYS };
+
 typedef struct {
     fp_host host;
     fp_protocol protocol; /* what each connection begins with */
@@ -19,6 +23,7 @@ typedef struct {
     size_t max_read_buffer; /* or 0; the engine sets `limits.quota` from it */
     fp_time keepalive;      /* or 0 */
     bool spin;
+    int ring;      /* an fp_ring_use */
     size_t poller; /* an index for fp_poller_name */
 } fp_config;
 
@@ -71,6 +76,8 @@ void fp_engine_leave(fp_engine *engine);
 
 /* Connections still open at the earliest deadline given are aborted. */
 void fp_engine_stop(fp_engine *engine, fp_time deadline);
+/* Whether any worker got a ring. It is known once fp_engine_await_threads has returned. */
+bool fp_engine_has_ring(fp_engine *engine);
 bool fp_engine_is_stopping(fp_engine *engine);
 void fp_engine_stats(fp_engine *engine, fp_stats *stats);
 /* The address at the other end of one of an engine's streams. */

@@ -41,23 +41,42 @@ static void wake(fp_stream *stream) {
 
 static void destroy(fp_stream *stream) { fp_free(conn_of(stream)); }
 
+/* Returns whether there is anything to send. */
+static bool take_offer(fp_conn *conn, fp_send *send) {
+    send->socket = conn->handle.watch.socket;
+    send->size = fp_stream_offer(&conn->stream, &send->data);
+    conn->retrying = false;
+    return send->size > 0;
+}
+
+/* Through the ring, if there is one. */
+static void make_sends(fp_conn *const *conns, fp_send *sends, size_t count, fp_ring *ring,
+                       fp_traffic *traffic) {
+    fp_count(&traffic->sends, 1);
+    if (ring)
+        fp_ring_send(ring, sends, count);
+    for (fp_send *send = sends; send < sends + count; send++) {
+        if (!ring)
+            send->error = fp_socket_send(send->socket, send->data, send->size, &send->done);
+        fp_count(&traffic->bytes_sent, (int64_t)send->done);
+    }
+    fp_count(&traffic->sends, 1);
+    for (size_t i = 0; i < count; i++) {
+        fp_stream_sent(&conns[i]->stream, sends[i].done);
+        if (sends[i].error == FP_NO_BUFFERS)
+            conns[i]->retrying = true;
+        else if (sends[i].error && sends[i].error != FP_AGAIN)
+            fp_stream_lose(&conns[i]->stream, sends[i].error);
+    }
+}
+
 /* Returns whether some of the offer is left, and sending may go on. */
 static bool send_once(fp_conn *conn, fp_traffic *traffic) {
-    const char *data;
-    size_t offered = fp_stream_offer(&conn->stream, &data), sent;
-    conn->retrying = false;
-    if (!offered)
+    fp_send send;
+    if (!take_offer(conn, &send))
         return false;
-    fp_count(&traffic->sends, 1);
-    int error = fp_socket_send(conn->handle.watch.socket, data, offered, &sent);
-    fp_count(&traffic->bytes_sent, (int64_t)sent);
-    fp_count(&traffic->sends, 1);
-    fp_stream_sent(&conn->stream, sent);
-    if (error == FP_NO_BUFFERS)
-        conn->retrying = true;
-    else if (error && error != FP_AGAIN)
-        fp_stream_lose(&conn->stream, error);
-    return sent < offered && (!error || error == FP_AGAIN);
+    make_sends(&conn, &send, 1, NULL, traffic);
+    return send.done < send.size && (!send.error || send.error == FP_AGAIN);
 }
 
 /* A peer that is behind already is not waited for again. */
@@ -172,10 +191,26 @@ void fp_conn_receive_away(fp_conn *conn, size_t size, fp_traffic *traffic) {
         receive_once(conn, size, traffic);
 }
 
+static bool may_send(const fp_conn *conn) {
+    return !fp_stream_is_backed_up(&conn->stream) || conn->handle.events & (FP_WRITE | FP_HANGUP) ||
+           conn->due;
+}
+
 void fp_conn_send(fp_conn *conn, fp_traffic *traffic) {
-    if (!fp_stream_is_backed_up(&conn->stream) || conn->handle.events & (FP_WRITE | FP_HANGUP) ||
-        conn->due)
+    if (may_send(conn))
         send_once(conn, traffic);
+}
+
+void fp_conn_send_all(fp_conn *const *conns, size_t count, const fp_outlet *outlet,
+                      fp_traffic *traffic) {
+    fp_conn *senders[FP_RING_SIZE];
+    fp_send sends[FP_RING_SIZE];
+    size_t offers = 0;
+    for (size_t i = 0; i < count; i++)
+        if (may_send(conns[i]) && take_offer(conns[i], &sends[offers]))
+            senders[offers++] = conns[i];
+    if (offers)
+        make_sends(senders, sends, offers, offers < outlet->fewest ? NULL : outlet->ring, traffic);
 }
 
 static void update_interest(fp_conn *conn) {

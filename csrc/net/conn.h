@@ -3,12 +3,20 @@
 #define FP_NET_CONN_H
 
 #include "loop/loop.h"
+#include "os/ring.h"
 #include "stream/stream.h"
 
-/* Written by one thread, and read by any. `sends` is odd from a send until it is counted. */
+/* Written by one thread, and read by any. `sends` is odd from a send until it is counted,
+ * and its release pairs with the load in fp_worker_add_traffic. */
 typedef struct {
     fp_atomic64 bytes_received, bytes_sent, sends;
 } fp_traffic;
+
+/* How a loop's connections send together. */
+typedef struct {
+    fp_ring *ring; /* or NULL */
+    size_t fewest; /* sends for which it pays */
+} fp_outlet;
 
 typedef struct {
     fp_stream stream;
@@ -24,7 +32,8 @@ typedef struct {
     bool hung_up;    /* the poller would report that for ever, so it is not asked */
     uint8_t stop_stage; /* its owner's */
 
-    /* For a team. While it is away, the loop's thread leaves the stream and `retrying` alone. */
+    /* For a team. While it is away, the loop's thread leaves the stream and `retrying` alone. The
+     * store of 0 hands them back, and pairs with that thread's loads. */
     fp_atomic away; /* one more than the index of the thread that has its turn, or FP_WAITING */
     fp_link waiting;
 } fp_conn;
@@ -37,6 +46,9 @@ fp_conn *fp_conn_create(fp_loop *loop, fp_socket socket, const fp_peer *peer,
 /* The steps before and after fp_stream_run: one read of up to `size` bytes, and one send. */
 void fp_conn_receive(fp_conn *conn, size_t size, fp_traffic *traffic);
 void fp_conn_send(fp_conn *conn, fp_traffic *traffic);
+/* The second, for up to FP_RING_SIZE connections. */
+void fp_conn_send_all(fp_conn *const *conns, size_t count, const fp_outlet *outlet,
+                      fp_traffic *traffic);
 /* In place of receiving. It also looks whether an outgoing socket has connected. */
 void fp_conn_check_hangup(fp_conn *conn);
 /* Ends the stream's turn, and arranges the next. Returns true if the stream has ended: it has then

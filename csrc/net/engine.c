@@ -8,10 +8,13 @@ struct fp_engine {
     fp_acceptor acceptor;
     fp_outgoing outgoing;
     fp_worker *workers;
-    fp_team team;       /* with `config.threads` */
-    size_t threads;     /* that have yet to call fp_engine_leave; under the registry lock */
+    fp_team team;   /* with `config.threads` */
+    size_t threads; /* that have yet to call fp_engine_leave; under the registry lock */
+    /* Each is stored after the one above it, and loaded before. */
+    fp_atomic has_ring;
     fp_atomic arrivals; /* calls of fp_engine_work and fp_engine_accept */
-    fp_atomic disowned;
+
+    fp_atomic disowned; /* stored in a child, while that has one thread, so it orders nothing */
 };
 
 const char *fp_poller_name(size_t index) {
@@ -116,10 +119,20 @@ int fp_engine_connect(fp_engine *engine, const fp_attempt *attempt, fp_stream **
     return error;
 }
 
+static void equip(fp_engine *engine, fp_worker *worker) {
+    fp_lock(&engine->shared.registry);
+    if (!worker->is_equipped && fp_worker_open_ring(worker))
+        fp_store(&engine->has_ring, true);
+    worker->is_equipped = true;
+    fp_unlock(&engine->shared.registry);
+}
+
 int fp_engine_work(fp_engine *engine, size_t worker, void *thread, fp_time until) {
-    fp_add(&engine->arrivals, 1);
     if (fp_load(&engine->disowned))
         return FP_OK;
+    if (engine->shared.config.ring)
+        equip(engine, &engine->workers[engine->team.size ? 0 : worker]);
+    fp_add(&engine->arrivals, 1);
     return engine->team.size ? fp_team_run(&engine->team.threads[worker], thread)
                              : fp_worker_run(&engine->workers[worker], thread, until);
 }
@@ -162,6 +175,8 @@ void fp_engine_stop(fp_engine *engine, fp_time deadline) {
         fp_worker_stop(engine->workers);
     fp_unlock(&shared->registry);
 }
+
+bool fp_engine_has_ring(fp_engine *engine) { return fp_load(&engine->has_ring); }
 
 bool fp_engine_is_stopping(fp_engine *engine) { return fp_load(&engine->shared.stopping); }
 

@@ -9,7 +9,7 @@
 typedef struct {
     fp_shared *shared;
     fp_worker *workers;
-    fp_atomic64 made; /* in all */
+    fp_atomic64 made; /* in all; only a count, which orders nothing */
 
     /* On the acceptor's loop, while the server closes. */
     fp_handle look;

@@ -16,13 +16,16 @@ typedef struct {
     fp_spares spares;
     /* Held while a descriptor is opened or closed, so that a fork finds each one in a list. */
     fp_mutex registry;
-    fp_atomic load; /* connections, until their `closed` callback has run */
+    /* Connections, until their `closed` callback has run. A worker lowers this and then loads
+     * `stopping`, and the acceptor loads it after `stopping` was set, so one sees the other. */
+    fp_atomic load;
     fp_atomic stopping;
-    fp_atomic64 deadline;
+    fp_atomic64 deadline; /* stored before `stopping`, and before the post that announces it */
     /* Posted when `load` falls from its limit, or to 0 while stopping. NULL without a listener. */
     fp_loop *acceptor_loop;
     fp_handle *acceptor;
-    fp_atomic64 next_report[FP_WORKER_BLOCKED]; /* for each kind of trouble that repeats */
+    /* For each kind of trouble that repeats. They order nothing. */
+    fp_atomic64 next_report[FP_WORKER_BLOCKED];
 } fp_shared;
 
 /* Whether that trouble is due to be logged. If so, it is not again for ten seconds. */

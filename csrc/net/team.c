@@ -103,8 +103,7 @@ static void let_go_of_replies(fp_team_thread *self, fp_slot *slot) {
 }
 
 /* Returns true if the connection has ended, and its socket with it. */
-static bool send_and_end_turn(fp_team_thread *self, fp_conn *conn, fp_time now) {
-    fp_conn_send(conn, &self->traffic);
+static bool end_turn(fp_team_thread *self, fp_conn *conn, fp_time now) {
     bool ended = fp_conn_end_turn(conn, now);
     if (ended)
         fp_worker_close_socket(self->team->worker, conn);
@@ -129,15 +128,17 @@ static void tend(fp_team_thread *self, fp_conn *conn, fp_team_thread *owner) {
     else
         fp_conn_check_hangup(conn);
     /* Before a timeout is believed, look: the bytes may have come since the poll. */
-    bool has_input = !owner && (conn->handle.events & (FP_READ | FP_HANGUP) || fp_load(&conn->away) ||
-                                (conn->due && fp_socket_unread(conn->handle.watch.socket)));
+    bool has_input =
+        !owner && (conn->handle.events & (FP_READ | FP_HANGUP) || fp_load(&conn->away) ||
+                   (conn->due && fp_socket_unread(conn->handle.watch.socket)));
     bool waits = fp_stream_tend(stream, has_input);
     leave_host(self);
     if (owner) { /* so that reply_timeout applies */
         fp_stream_defer(stream, &callback);
         callback.since = owner->began;
     }
-    bool ended = send_and_end_turn(self, conn, fp_now());
+    fp_conn_send(conn, &self->traffic);
+    bool ended = end_turn(self, conn, fp_now());
     clear(slot);
     if (owner) {
         fp_stream_resolve(stream, &callback);
@@ -227,10 +228,16 @@ static void add_to_batch(fp_team_thread *self, fp_conn *conn) {
 
 static void flush(fp_team_thread *self) {
     fp_team *team = self->team;
+    fp_conn *conns[FP_TEAM_BATCH];
+    size_t count = 0;
     leave_host(self);
+    for (int i = team->flushed; i < team->handled; i++)
+        if (team->batch[i]->conn)
+            conns[count++] = team->batch[i]->conn;
+    fp_conn_send_all(conns, count, &team->worker->outlet, &self->traffic);
     for (fp_time now = fp_now(); team->flushed < team->handled;) {
         fp_slot *slot = team->batch[team->flushed++];
-        if (slot->conn && send_and_end_turn(self, slot->conn, now))
+        if (slot->conn && end_turn(self, slot->conn, now))
             report_later(team, slot->conn);
         slot->conn = NULL;
         clear(slot);

@@ -90,7 +90,8 @@ struct fp_team {
     fp_link waiting;                  /* connections that need a callback, oldest first */
     fp_conn *tended;                  /* the one of those that the leader is using, or NULL */
     bool is_done;
-    /* These three may be read without the lock. */
+    /* These three may be read without the lock. The lock orders what the two counts stand for, and
+     * `is_watched` pairs with `call`: see stop_watching. */
     fp_atomic away, waiting_count;
     fp_atomic is_watched; /* there is a watcher, or one has been called */
     fp_tempo tempo;

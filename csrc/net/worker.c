@@ -1,5 +1,7 @@
 #include "net/worker.h"
 
+#define FEWEST_FOR_RING 2
+
 #define EACH_MEMBER(link, worker)                                                                  \
     for (fp_link *link = (worker)->members.next; link != &(worker)->members; link = link->next)
 
@@ -66,6 +68,7 @@ int fp_worker_open(fp_worker *worker, fp_shared *shared, const fp_backend *backe
     const fp_config *config = &shared->config;
     worker->shared = shared;
     worker->on_ready = give_turn;
+    worker->batch.outlet = &worker->outlet;
     worker->batch.close_socket = close_socket;
     worker->batch.released = release_slot;
     fp_link_init(&worker->members);
@@ -77,7 +80,16 @@ int fp_worker_open(fp_worker *worker, fp_shared *shared, const fp_backend *backe
     return error ? error : fp_loop_open(&worker->loop, backend, config->spin);
 }
 
+bool fp_worker_open_ring(fp_worker *worker) {
+    int use = worker->shared->config.ring;
+    if (use == FP_RING_IF_SAFE ? !fp_ring_may_be_fatal() : use != FP_RING_NEVER)
+        worker->outlet = (fp_outlet){fp_ring_open(), use == FP_RING_ALWAYS ? 1 : FEWEST_FOR_RING};
+    return worker->outlet.ring != NULL;
+}
+
 void fp_worker_close(fp_worker *worker) {
+    fp_ring_close(worker->outlet.ring);
+    worker->outlet.ring = NULL;
     fp_loop_close(&worker->loop);
     fp_workspace_close(&worker->batch.space);
 }
@@ -142,6 +154,7 @@ void fp_worker_cut_off(fp_worker *worker) {
 
 void fp_worker_disown(fp_worker *worker) {
     fp_loop_disown(&worker->loop);
+    fp_ring_disown(worker->outlet.ring);
     EACH_MEMBER(link, worker) {
         fp_socket_close(member_at(link)->handle.watch.socket, false);
         fp_stream_disown(&member_at(link)->stream);
@@ -167,7 +180,8 @@ void fp_worker_add_traffic(fp_worker *worker, fp_traffic *traffic, fp_stats *sta
 void fp_worker_add_stats(fp_worker *worker, fp_stats *stats) {
     fp_worker_add_traffic(worker, &worker->batch.traffic, stats);
     stats->messages += fp_load64(&worker->batch.space.messages);
-    int64_t ended = fp_load64(&worker->ended), accepted = fp_load64(&worker->accepted);
+    int64_t ended = fp_load64(&worker->ended);
+    int64_t accepted = fp_load64(&worker->accepted);
     stats->connections += accepted - ended;
     stats->accepted += accepted;
     stats->errors += fp_load64(&worker->errors);

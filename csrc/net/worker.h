@@ -17,6 +17,7 @@ typedef struct {
     /* For the thread that runs the loop. */
     fp_loop loop;
     fp_batch batch;
+    fp_outlet outlet; /* its ring is opened and closed under the registry lock */
     fp_handle stop_request;
     fp_timer stop_timer;
     uint8_t stop_stage;
@@ -25,14 +26,22 @@ typedef struct {
     int64_t calls_seen;
     int times_seen;
 
-    fp_link members; /* under the registry lock */
-    fp_atomic load;
+    /* These two are under the registry lock. */
+    fp_link members;
+    bool is_equipped; /* it has tried to open its ring */
+
+    fp_atomic load; /* raised before a connection is posted, and lowered after its last callback */
+    /* A connection is counted as accepted before it is as ended. Statistics load them in the
+     * other order, so that the difference is never negative. */
     fp_atomic64 accepted, ended, errors;
 } fp_worker;
 
 /* `worker` starts as zeros. Closing is safe to repeat, and after a failure to open. */
 int fp_worker_open(fp_worker *worker, fp_shared *shared, const fp_backend *backend);
 void fp_worker_close(fp_worker *worker);
+/* On one of its threads, before any runs it, and under the registry lock. Returns whether it did.
+ */
+bool fp_worker_open_ring(fp_worker *worker);
 /* See fp_engine_work. */
 int fp_worker_run(fp_worker *worker, void *thread, fp_time until);
 

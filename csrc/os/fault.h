@@ -9,6 +9,7 @@ enum fp_fault_site {
     FP_AT_ACCEPT,
     FP_AT_POLL,
     FP_AT_WATCH,
+    FP_AT_RING,
     FP_FAULT_SITES
 };
 

@@ -90,7 +90,8 @@ def say(line: str) -> None:
 
 def server_mode(server: fastpool.Server, handler: str) -> str:
     """What a server says that it runs. ``compare.py --against`` passes older builds' servers."""
-    return f"fastpool, {handler} handler, {server.poller}"
+    ring = " and io_uring" if getattr(server, "io_uring", False) else ""
+    return f"fastpool, {handler} handler, {server.poller}{ring}"
 
 
 def client_command(options: argparse.Namespace, where: cli.Address) -> str:

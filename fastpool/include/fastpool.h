@@ -27,7 +27,8 @@ typedef struct fp_call {
     void (*close)(struct fp_call *call);
 } fp_call;
 
-/* Runs without the GIL, and must not block. Returns the bytes consumed, or a negative failure code.
+/* Runs without the GIL, and may block only in a server with `threads`. Returns the bytes consumed,
+ * or a negative failure code.
  *
  * With a framing, `data` is one message. Without, it is the bytes not yet consumed: the handler is
  * called again with the rest until it returns 0, and that rest is kept, up to 16 MiB, until more

@@ -126,6 +126,7 @@ cdef extern from "net/binding.h":
         size_t workers, threads, buffer_size, max_connections, max_read_buffer, poller
         fp_time keepalive
         bint spin, parallel
+        int ring
 
     ctypedef struct fp_trouble:
         int kind, error
@@ -139,6 +140,7 @@ cdef extern from "net/binding.h" nogil:
     enum:
         FP_MAX_UNCONSUMED, FP_FILTER_READY, FP_FILTER_CLOSED, FP_FILTER_FAILED, FP_FILTER_PARTIAL
         FP_CANNOT_ACCEPT, FP_CANNOT_POLL, FP_WORKER_BLOCKED
+        FP_RING_NEVER, FP_RING_IF_SAFE, FP_RING_IF_ALLOWED, FP_RING_ALWAYS
         FP_CLIENT_UNSENT, FP_CLIENT_RETRY, FP_CLIENT_CANNOT_SEND, FP_CLIENT_NEEDS_INPUT
         FP_CLIENT_INPUT_OVER
         FP_FIRST_LOOK, FP_ON_ALARM, FP_ON_DRAIN, FP_ON_SHUTDOWN, FP_ON_EOF
@@ -217,6 +219,7 @@ cdef extern from "net/binding.h" nogil:
     fp_stream *fp_engine_running_stream(fp_engine *engine, size_t thread)
     void fp_engine_leave(fp_engine *engine)
     void fp_engine_stop(fp_engine *engine, fp_time deadline)
+    bint fp_engine_has_ring(fp_engine *engine)
     bint fp_engine_is_stopping(fp_engine *engine)
     void fp_engine_stats(fp_engine *engine, fp_stats *stats)
     void fp_engine_hold(fp_engine *engine)

@@ -81,6 +81,7 @@ class Engine:
     started: bool
     spins: bool
     stopping: bool
+    has_ring: bool
     forked: bool
     def __init__(self, settings: Settings, poller: str, listeners: list[int]) -> None: ...
     def begin(self) -> None: ...

@@ -64,6 +64,13 @@ cdef extern from *:
 echo = wrap_handler(<void *>core.fp_echo)
 discard = wrap_handler(<void *>core.fp_discard)
 
+cdef dict RING_USES = {
+    False: core.FP_RING_NEVER,
+    None: core.FP_RING_IF_SAFE,
+    True: core.FP_RING_IF_ALLOWED,
+    "always": core.FP_RING_ALWAYS,
+}
+
 
 def pollers():
     """This platform's, best first."""
@@ -148,6 +155,7 @@ cdef class Engine(Service):
             config.keepalive = max(duration(settings.keepalive), 1)
         config.spin = not has_cpu_quota() if settings.spin is None else settings.spin
         self.spins = config.spin
+        config.ring = RING_USES[settings.io_uring]
         self.threads = [None] * settings.thread_count
         config.poller = pollers().index(poller)
         self.settings = settings
@@ -171,6 +179,11 @@ cdef class Engine(Service):
     def stopping(self):
         self.require_init()
         return core.fp_engine_is_stopping(self.engine)
+
+    @property
+    def has_ring(self):
+        self.require_init()
+        return core.fp_engine_has_ring(self.engine)
 
     @property
     def forked(self):

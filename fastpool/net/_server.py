@@ -27,6 +27,7 @@ from fastpool.net._settings import (
     OnError,
     OnEvent,
     Settings,
+    ring_use,
     with_poller,
 )
 from fastpool.pool._future import Future
@@ -92,6 +93,7 @@ class Server:
         backlog: int | None = None,
         reuse_port: bool = False,
         poller: str | None = None,
+        io_uring: bool | None = None,
     ) -> None:
         if workers is None:
             workers = _checks.usable_cpus() if threads is None else 1
@@ -128,6 +130,7 @@ class Server:
             max_write_buffer=max_write_buffer,
             max_read_buffer=max_read_buffer,
             spin=spin,
+            io_uring=ring_use(io_uring),
         )
         listeners = listen_on(address, backlog, reuse_port)
         try:
@@ -152,6 +155,11 @@ class Server:
     def poller(self) -> str:
         """``"epoll"``, ``"kqueue"``, ``"afd"`` or ``"poll"``."""
         return self._runtime.poller
+
+    @property
+    def io_uring(self) -> bool:
+        """Whether it sends batches of replies through io_uring. False until it has started."""
+        return self._runtime.has_ring
 
     def start(self) -> Self:
         """Begins serving, on threads of its own, unless it has already."""

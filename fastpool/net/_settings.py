@@ -1,11 +1,11 @@
-"""A server's checked arguments, and the choice of its poller."""
+"""A server's checked arguments, and the choice of its poller and of io_uring."""
 
 import inspect
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
 from fastpool import _checks
 from fastpool._native import Native
@@ -25,6 +25,7 @@ OnConnect = Callable[[Connection], object]
 OnEvent = Callable[[Connection], object]
 OnClose = Callable[[Connection, BaseException | None], object]
 OnError = Callable[[Connection, BaseException], object]
+RingUse = bool | Literal["always"] | None
 T = TypeVar("T")
 
 BUFFER_SIZE = 262144
@@ -63,6 +64,7 @@ class Settings:
     max_read_buffer: int | None = None
     keepalive: float | None = None
     spin: bool | None = None
+    io_uring: RingUse = False
     callbacks_block: bool = False
 
     def __post_init__(self) -> None:
@@ -126,3 +128,16 @@ def with_poller(name: str | None, create: Callable[[str], T]) -> T:
         return create(available[0])
     except OSError:
         return create(available[-1])
+
+
+def ring_use(io_uring: bool | None) -> RingUse:
+    """The argument if there is one, and otherwise what the environment says."""
+    if io_uring not in (None, True, False):
+        raise TypeError(f"io_uring must be True, False or None, not {io_uring!r}")
+    if io_uring is not None:
+        return io_uring
+    uses: dict[str, RingUse] = {"": None, "0": False, "1": True, "always": "always"}
+    text = os.environ.get("FASTPOOL_IO_URING", "").strip()
+    if text not in uses:
+        raise ValueError(f"FASTPOOL_IO_URING must be 0 or 1, not {text!r}")
+    return uses[text]

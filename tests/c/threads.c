@@ -222,8 +222,11 @@ static ptrdiff_t blocking_echo(fp_call *call, const char *data, size_t size) {
     return (ptrdiff_t)size;
 }
 
+static enum fp_ring_use ring;
+
 static fp_config configure(size_t poller) {
-    return (fp_config){.protocol = {.framing = {.kind = FP_FIXED, .width = RECORD},
+    return (fp_config){.ring = (int)ring,
+                       .protocol = {.framing = {.kind = FP_FIXED, .width = RECORD},
                                     .callbacks = {on_open, NULL, on_resume, on_closed, true},
                                     .native = fp_echo},
                        .limits = {.max_in_flight = 1,
@@ -308,6 +311,9 @@ int main(void) {
         test_team(count);
         test_quota(count);
     }
-    printf("%zu passed, 0 failed\n", 3 * count + 1);
+    ring = FP_RING_ALWAYS;
+    test_workers(0);
+    test_team(0);
+    printf("%zu passed, 0 failed\n", 3 * count + 3);
     return 0;
 }

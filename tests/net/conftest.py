@@ -4,13 +4,15 @@ import ssl
 
 import pytest
 import trustme
+from kernel import HAS_RING
 from support import LOCAL, PATIENCE
 
 import fastpool
 from fastpool.net._engine import pollers
 
-THREADS = "threads"
-POLLERS = pollers()[: 1 if os.environ.get("FASTPOOL_BEST_POLLER_ONLY") else None]
+THREADS, RING = "threads", "io_uring"
+BEST_ONLY = bool(os.environ.get("FASTPOOL_BEST_POLLER_ONLY"))
+POLLERS = pollers()[: 1 if BEST_ONLY else None]
 
 
 def pytest_generate_tests(metafunc):
@@ -18,13 +20,18 @@ def pytest_generate_tests(metafunc):
         both_kinds = "server_kind" in metafunc.fixturenames and not any(
             metafunc.definition.iter_markers("one_kind")
         )
-        metafunc.parametrize("poller", POLLERS + [THREADS] * both_kinds, indirect=True)
+        ring = HAS_RING and not BEST_ONLY and "datagram" not in metafunc.module.__name__
+        variants = POLLERS + [RING] * ring + [THREADS] * both_kinds
+        metafunc.parametrize("poller", variants, indirect=True)
 
 
 @pytest.fixture
 def poller(request, monkeypatch):
-    name = POLLERS[0] if request.param == THREADS else request.param
+    """Each poller with plain sends, and the best with every send through io_uring."""
+    name = request.param if request.param in POLLERS else POLLERS[0]
     monkeypatch.setenv("FASTPOOL_POLLER", name)
+    if request.param != THREADS and not BEST_ONLY:
+        monkeypatch.setenv("FASTPOOL_IO_URING", "always" if request.param == RING else "0")
     return name
 
 
