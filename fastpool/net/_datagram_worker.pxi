@@ -86,7 +86,7 @@ cdef class Worker:
         self.addresses = [""] * KNOWN_PEERS
 
     def wake(self):
-        if not (self.engine.holder and self.engine.postpone(self.wake)):
+        if self.loop and not (self.engine.holder and self.engine.postpone(self.wake)):
             with nogil:
                 fp_udp_wake(self.loop)
 
