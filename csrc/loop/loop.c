@@ -55,9 +55,15 @@ static void read_mail(fp_loop *loop) {
     fp_unlock(&loop->inbox_lock);
 }
 
+static void look_out(fp_loop *loop, enum fp_mood mood) {
+    if (loop->lookout)
+        loop->lookout->look(loop->lookout, mood);
+}
+
 static bool poll_once(void *argument) {
     fp_loop *loop = argument;
     loop->event_count = fp_poller_wait(loop->poller, loop->events, 0);
+    look_out(loop, loop->event_count || !fp_list_empty(&loop->ready) ? FP_BUSY : FP_IDLE);
     return loop->event_count || fp_load(&loop->mail);
 }
 
@@ -69,6 +75,7 @@ static void wait_for_events(fp_loop *loop, fp_time until) {
     }
     if (loop->spins && fp_spin_until(&loop->spin, poll_once, loop))
         return;
+    look_out(loop, FP_SLEEPY);
     /* A poster sets `mail` and then reads `asleep`. We do the reverse, so one sees the other. */
     fp_store(&loop->asleep, true);
     int milliseconds = fp_load(&loop->mail) ? 0

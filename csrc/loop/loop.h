@@ -23,9 +23,20 @@ struct fp_handle {
     fp_link inbox; /* under the inbox lock */
 };
 
+/* The loop has just polled, and has work or has none; or it is about to sleep. */
+enum fp_mood { FP_BUSY, FP_IDLE, FP_SLEEPY };
+
+typedef struct fp_lookout fp_lookout;
+
+/* Looks for work that the poller would not report, and posts what it finds. */
+struct fp_lookout {
+    void (*look)(fp_lookout *lookout, enum fp_mood mood);
+};
+
 typedef struct {
     fp_poller *poller;
-    fp_time now; /* when the last wait ended */
+    fp_lookout *lookout; /* or NULL */
+    fp_time now;         /* when the last wait ended */
     fp_timers timers;
     fp_link ready;   /* handles for the next round */
     fp_link running; /* those left of this round */

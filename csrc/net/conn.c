@@ -45,6 +45,7 @@ static void destroy(fp_stream *stream) { fp_free(conn_of(stream)); }
 static bool take_offer(fp_conn *conn, fp_send *send) {
     send->socket = conn->handle.watch.socket;
     send->size = fp_stream_offer(&conn->stream, &send->data);
+    send->is_last = fp_stream_offers_its_last(&conn->stream);
     conn->retrying = false;
     return send->size > 0;
 }
@@ -57,7 +58,7 @@ static void make_sends(fp_conn *const *conns, fp_send *sends, size_t count, fp_r
         fp_ring_send(ring, sends, count);
     for (fp_send *send = sends; send < sends + count; send++) {
         if (!ring)
-            send->error = fp_socket_send(send->socket, send->data, send->size, &send->done);
+            fp_socket_make_send(send);
         fp_count(&traffic->bytes_sent, (int64_t)send->done);
     }
     fp_count(&traffic->sends, 1);

@@ -2,10 +2,6 @@
 
 #include "os/ring.h"
 
-static void send_plainly(fp_send *send) {
-    send->error = fp_socket_send(send->socket, send->data, send->size, &send->done);
-}
-
 #ifdef FP_LINUX
 #include <sys/syscall.h>
 #endif
@@ -169,7 +165,7 @@ void fp_ring_send(fp_ring *ring, fp_send *sends, size_t count) {
                                .socket = (int32_t)sends[i].socket,
                                .data = (uintptr_t)sends[i].data,
                                .size = (uint32_t)size,
-                               .flags = MSG_DONTWAIT | MSG_NOSIGNAL,
+                               .flags = (uint32_t)(MSG_DONTWAIT | fp_os_send_flags(&sends[i])),
                                .tag = i};
     }
     fp_publish(ring->request_tail, (int32_t)tail);
@@ -179,7 +175,7 @@ void fp_ring_send(fp_ring *ring, fp_send *sends, size_t count) {
     fp_publish(ring->request_tail, (int32_t)taken);
     reap(ring, sends, taken - first);
     for (; taken != tail; taken++)
-        send_plainly(&sends[ring->requests[taken % FP_RING_SIZE].tag]);
+        fp_socket_make_send(&sends[ring->requests[taken % FP_RING_SIZE].tag]);
 }
 
 #else
@@ -195,7 +191,7 @@ void fp_ring_disown(fp_ring *ring) { (void)ring; }
 void fp_ring_send(fp_ring *ring, fp_send *sends, size_t count) {
     (void)ring;
     for (size_t i = 0; i < count; i++)
-        send_plainly(&sends[i]);
+        fp_socket_make_send(&sends[i]);
 }
 
 #endif

@@ -11,14 +11,6 @@
 
 typedef struct fp_ring fp_ring;
 
-/* The arguments and the results of fp_socket_send. */
-typedef struct {
-    fp_socket socket;
-    const char *data;
-    size_t size, done;
-    int error;
-} fp_send;
-
 /* Whether a seccomp filter is in force. It might answer fp_ring_open by killing the process. */
 bool fp_ring_may_be_fatal(void);
 /* NULL where the system has none, or refuses. When a ring closes, the kernel interrupts a wait of

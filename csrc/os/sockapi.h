@@ -62,6 +62,15 @@ int fp_os_classify(int code);
 int fp_os_classify_send(int code);
 void fp_os_describe(const struct sockaddr_storage *address, fp_peer *peer);
 
+static inline int fp_os_send_flags(const fp_send *send) {
+#ifdef FP_LINUX
+    if (send->is_last)
+        return FP_SEND_FLAGS | MSG_MORE;
+#endif
+    (void)send;
+    return FP_SEND_FLAGS;
+}
+
 static inline short fp_os_poll_events(unsigned interest) {
     return (short)((interest & FP_READ ? POLLIN : 0) | (interest & FP_WRITE ? POLLOUT : 0));
 }

@@ -89,14 +89,15 @@ bool fp_client_gave_up(int code) {
         ;
 }
 
-int fp_socket_accept(fp_socket listener, fp_socket *accepted, fp_peer *peer) {
+int fp_socket_accept(fp_socket listener, bool is_primed, fp_socket *accepted, fp_peer *peer) {
     struct sockaddr_storage address = {0};
     socklen_t length = sizeof address;
     int error = FP_FAULT(FP_AT_ACCEPT);
     if (error)
         return fp_os_classify(error);
 #ifdef FP_LINUX
-    *accepted = accept4((int)listener, (struct sockaddr *)&address, &length, SOCK_CLOEXEC);
+    *accepted =
+        accept4((int)listener, (struct sockaddr *)&address, &length, SOCK_CLOEXEC | SOCK_NONBLOCK);
 #else
     *accepted = (fp_socket)accept((fp_os_socket)listener, (struct sockaddr *)&address, &length);
 #endif
@@ -104,9 +105,10 @@ int fp_socket_accept(fp_socket listener, fp_socket *accepted, fp_peer *peer) {
         return last_error();
 #ifndef FP_LINUX
     forbid_inheritance((fp_os_socket)*accepted);
+    is_primed = false; /* only Linux is known to pass on all of the listener's options */
 #endif
     fp_os_describe(&address, peer);
-    error = fp_socket_prepare(*accepted);
+    error = is_primed ? FP_OK : fp_socket_prepare(*accepted);
     if (error)
         fp_socket_close(*accepted, true);
     return error;
@@ -147,14 +149,23 @@ int fp_os_classify_send(int code) {
     return code == FP_E(NOBUFS) ? FP_NO_BUFFERS : code;
 }
 
-int fp_socket_send(fp_socket socket, const char *data, size_t size, size_t *done) {
+static int send_with(fp_socket socket, const char *data, size_t size, int flags, size_t *done) {
     int fault = FP_FAULT(FP_AT_SEND);
     *done = 0;
     if (fault > 0)
         return fp_os_classify_send(fp_os_classify(fault));
     size = fault ? 1 : size < MAX_SEND ? size : MAX_SEND;
     return fp_os_classify_send(
-        transferred(send((fp_os_socket)socket, data, (fp_os_size)size, FP_SEND_FLAGS), done));
+        transferred(send((fp_os_socket)socket, data, (fp_os_size)size, flags), done));
+}
+
+int fp_socket_send(fp_socket socket, const char *data, size_t size, size_t *done) {
+    return send_with(socket, data, size, FP_SEND_FLAGS, done);
+}
+
+void fp_socket_make_send(fp_send *send) {
+    send->error =
+        send_with(send->socket, send->data, send->size, fp_os_send_flags(send), &send->done);
 }
 
 int fp_socket_scatter(fp_socket socket, const fp_span *spans, size_t count, size_t *done,

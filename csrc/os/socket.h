@@ -27,12 +27,22 @@ typedef struct {
     size_t size;
 } fp_span;
 
+typedef struct {
+    fp_socket socket;
+    const char *data;
+    size_t size;
+    bool is_last; /* if all of it goes, fp_socket_shutdown follows, and may share its packet */
+    size_t done;
+    int error;
+} fp_send;
+
 /* Makes a connected socket non-blocking, and turns off Nagle's algorithm and SIGPIPE. */
 int fp_socket_prepare(fp_socket socket);
 /* Has TCP probe a peer that was silent for this long. Other sockets ignore it. */
 void fp_socket_keep_alive(fp_socket socket, fp_time silence);
-/* The result is prepared and not inheritable. */
-int fp_socket_accept(fp_socket listener, fp_socket *accepted, fp_peer *peer);
+/* The result is prepared and not inheritable. It takes fewer calls if the listener `is_primed`: it
+ * was itself prepared, and has been found empty since. */
+int fp_socket_accept(fp_socket listener, bool is_primed, fp_socket *accepted, fp_peer *peer);
 /* Whether that failure of an accept may belong to the one client, and not to the listener. */
 bool fp_client_gave_up(int error);
 void fp_socket_peer(fp_socket socket, fp_peer *peer);
@@ -45,6 +55,8 @@ int fp_socket_scatter(fp_socket socket, const fp_span *spans, size_t count, size
                       bool *truncated, fp_peer *from);
 /* After FP_NO_BUFFERS, pause and try again. */
 int fp_socket_send(fp_socket socket, const char *data, size_t size, size_t *done);
+/* The same, with the arguments and the results in one place. */
+void fp_socket_make_send(fp_send *send);
 /* Blocks for FP_READ or FP_WRITE. FP_AGAIN means the deadline or a signal came first. */
 int fp_socket_wait(fp_socket socket, unsigned interest, fp_time deadline);
 /* Takes the pending error, if any. */

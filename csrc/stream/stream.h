@@ -244,6 +244,11 @@ static inline bool fp_stream_needs_reset(const fp_stream *stream) {
     return stream->out.state == FP_OUT_RESET;
 }
 
+/* Whether ending the turn will call for the half-close, if all that is offered goes. */
+static inline bool fp_stream_offers_its_last(const fp_stream *stream) {
+    return stream->out.state == FP_OUT_FLUSHING;
+}
+
 /* Whether output is left from an earlier turn. */
 static inline bool fp_stream_is_backed_up(const fp_stream *stream) {
     return stream->out.queue.size > 0;

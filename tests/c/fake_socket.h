@@ -5,6 +5,7 @@
 
 #include "fake_peer.h"
 #include "os/endpoint.h"
+#include "os/ring.h"
 #include "poller/poller.h"
 
 static fp_watch *watched;
@@ -51,6 +52,20 @@ void fp_socket_keep_alive(fp_socket socket, fp_time silence) {}
 int fp_socket_send(fp_socket socket, const char *data, size_t size, size_t *done) {
     return kernel_send(data, size, done);
 }
+
+void fp_socket_make_send(fp_send *send) {
+    send->error = kernel_send(send->data, send->size, &send->done);
+}
+
+bool fp_ring_may_be_fatal(void) { abort(); }
+
+fp_ring *fp_ring_open(void) { abort(); }
+
+void fp_ring_send(fp_ring *ring, fp_send *sends, size_t count) { abort(); }
+
+void fp_ring_close(fp_ring *ring) {}
+
+void fp_ring_disown(fp_ring *ring) {}
 
 void fp_socket_close(fp_socket socket, bool reset) {
     CHECK(!watched);

@@ -65,7 +65,7 @@ static void connect_pair(fp_watch *ours, fp_socket *theirs) {
     *theirs = (fp_socket)socket(AF_INET, SOCK_STREAM, 0);
     CHECK(!connect((fp_os_socket)*theirs, (struct sockaddr *)&name, length));
     *ours = (fp_watch){0};
-    CHECK(!fp_socket_accept((fp_socket)listener, &ours->socket, &peer));
+    CHECK(!fp_socket_accept((fp_socket)listener, false, &ours->socket, &peer));
     fp_os_close(listener);
 }
 

@@ -16,6 +16,7 @@ enum {
     SLOTS = 8,
     RECORD = 8,
     MEDDLERS = 3,
+    CROWD = 60,
     UPLOAD = 40000
 };
 
@@ -192,6 +193,21 @@ static void *visit(void *unused) {
     return unused;
 }
 
+/* Connections that end together, and more right behind them, so that workers do the accepting. */
+static void *throng(void *unused) {
+    int clients[CROWD];
+    for (uint64_t round = 0; round < ROUNDS / 20; round++) {
+        for (int i = 0; i < CROWD; i++) {
+            clients[i] = socket(AF_INET, SOCK_STREAM, 0);
+            CHECK(!connect(clients[i], (struct sockaddr *)&server.address, sizeof server.address));
+        }
+        CHECK(exchange(clients[CROWD - 1], round));
+        for (int i = 0; i < CROWD; i++)
+            fp_socket_close(clients[i], true);
+    }
+    return unused;
+}
+
 /* Messages that are each larger than the quota, and come in two parts, all get through. */
 static void *upload(void *unused) {
     static const char half[UPLOAD / 2];
@@ -254,7 +270,8 @@ static void serve(fp_config config, void *(*client)(void *), int meddler_count) 
     fp_mutex_init(&server.lock);
     server.address.sin_family = AF_INET;
     server.address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
-    CHECK(!bind(listener, (struct sockaddr *)&server.address, length) && !listen(listener, 128));
+    CHECK(!bind(listener, (struct sockaddr *)&server.address, length) &&
+          !listen(listener, THREADS * CROWD));
     CHECK(!getsockname(listener, (struct sockaddr *)&server.address, &length) &&
           !fp_socket_prepare(listener));
     CHECK(!fp_engine_create(&config, &(fp_socket){listener}, 1, &server.engine) &&
@@ -302,6 +319,12 @@ static void test_quota(size_t poller) {
     serve(config, upload, 0);
 }
 
+static void test_relief(size_t poller) {
+    fp_config config = configure(poller);
+    config.max_connections = THREADS * CROWD;
+    serve(config, throng, 0);
+}
+
 int main(void) {
     size_t count = 0;
     alarm(300);
@@ -310,10 +333,11 @@ int main(void) {
         test_workers(count);
         test_team(count);
         test_quota(count);
+        test_relief(count);
     }
     ring = FP_RING_ALWAYS;
     test_workers(0);
     test_team(0);
-    printf("%zu passed, 0 failed\n", 3 * count + 3);
+    printf("%zu passed, 0 failed\n", 4 * count + 3);
     return 0;
 }
