@@ -10,8 +10,8 @@ import harness
 import processes
 
 THREADS = f"fastpool, threads={blocking_server.THREADS}"
-POOL = f"a handler with Pool({blocking_server.THREADS})"
-WORKERS = {f"workers={count}": count for count in (1, 2, 32)}
+POOL = f"fastpool, a handler with Pool({blocking_server.THREADS})"
+WORKERS = {f"fastpool, workers={count}": count for count in (1, 2, 32)}
 
 
 def sample(

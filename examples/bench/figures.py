@@ -11,8 +11,8 @@ import harness
 from saved import Json
 
 NO_GIL = "-free-threaded"
-# Our contenders that are not on their defaults. They are in the tables, and in no chart or loss.
-VARIANT = re.compile(r"adaptive=False|\d workers?$|workers=|KiB buffer|--pool")
+# Our contenders that are there only for comparison. They are in no chart or loss.
+VARIANT = re.compile(r"adaptive=False|\d workers?$|workers=|KiB buffer|--pool|with Pool")
 
 
 class Cell(NamedTuple):

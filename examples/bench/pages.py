@@ -134,8 +134,8 @@ def lost(sections: list[Section]) -> str:
         if (losses := figures.losses(section))
     ]
     opening = (
-        f"Wherever fastpool on its defaults is more than {harness.TIE:.0%} behind another "
-        "contender, with our ratio to that one:"
+        f"Wherever fastpool, on its defaults or with ``threads``, is more than {harness.TIE:.0%} "
+        "behind another contender, with our ratio to that one:"
     )
     return blocks([wrapped(opening), *groups]) if groups else "No cell was lost."
 

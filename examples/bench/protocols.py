@@ -25,6 +25,12 @@ OURS = "fastpool"
 GOAL = 1.2
 FRAME_CONNECTIONS = 10
 MAX_STALLED_MIB = 4
+PROXY_CELLS = [
+    ("1000 B", 1000, 1),
+    ("1000 B", 1000, 100),
+    ("64 KiB", 2**16, 10),
+    ("1 MiB", 2**20, 4),
+]
 
 
 def start(stack: contextlib.ExitStack, *arguments: str) -> processes.Child:
@@ -64,7 +70,8 @@ def exchange_frames(server: processes.Child, pipeline: int, duration: float) -> 
 
 def race_frames(report: harness.Report, loop: str) -> None:
     with contextlib.ExitStack() as stack:
-        servers = {who: start(stack, who) for who in (loop, OURS, f"{OURS}-1")}
+        servers = {who: start(stack, who) for who in (loop, OURS)}
+        servers[f"{OURS}, 1 worker"] = start(stack, f"{OURS}-1")
         for pipeline in (1, 16, 256):
             cell = report.race(
                 f"Measured, {pipeline} in flight",
@@ -85,9 +92,9 @@ def race_proxies(report: harness.Report, loop: str) -> None:
         echo = stack.enter_context(processes.Child(compare.echo_server("--threads", 1)))
         names = (loop, f"{loop}-buffered", OURS)
         servers = {who: start(stack, who, cli.spell(echo.address)) for who in names}
-        for size, connections in [(1000, 1), (1000, 100), (2**16, 10), (2**20, 4)]:
+        for label, size, connections in PROXY_CELLS:
             cell = report.race(
-                f"proxy, {size} bytes, {connections} connections",
+                f"proxy, {compare.cell_name(label, connections)}",
                 "messages/s",
                 {
                     who: functools.partial(
@@ -119,7 +126,8 @@ def stall(who: str) -> float:
         with contextlib.suppress(TimeoutError):
             while sent < 2**30:
                 sent += near.send(block[sent % len(block) :])
-        growth = resident_mib(proxy) - before
+        # At least a page, since no ratio can be made from a growth of 0.
+        growth = max(resident_mib(proxy) - before, mmap.PAGESIZE / 2**20)
         far.settimeout(echoclient.PATIENCE)
         with far.makefile("rb") as stream:
             for offset in range(0, sent, len(block)):
