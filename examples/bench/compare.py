@@ -29,6 +29,7 @@ GRID = [(label, connections) for label in MESSAGES for connections in CONNECTION
 CROWDS = [(label, connections) for label in ("100 B", "1000 B") for connections in (100, 1000)]
 ONE_REQUEST = "one request to a connection"
 NATIVE, PYTHON, PLAIN_C = "fastpool native", "fastpool Python", "plain C"
+RING_C = "C on io_uring"  # only where it pays, in the crowds
 OTHER_BUILD = {NATIVE: "other build native", PYTHON: "other build Python"}
 NO_LOSS = 1 - harness.TIE
 
@@ -52,17 +53,22 @@ def baseline_loop() -> str:
     return peers.USUAL_LOOP if harness.installed(peers.USUAL_LOOP) else "asyncio"
 
 
-def build_plain_c(folder: str) -> dict[str, list[str]]:
+def build_in_c(who: str, source: str, folder: str) -> dict[str, list[str]]:
     compiler = shutil.which("cc")
     if not sys.platform.startswith("linux") or compiler is None:
-        print("Skipping the plain C server, which needs Linux and a C compiler.")
+        print(f"Skipping {who}, which needs Linux and a C compiler.")
         return {}
-    program = f"{folder}/plain_echo"
-    command = [compiler, "-O2", "-pthread", str(HERE / "plain_echo.c"), "-o", program]
-    if subprocess.run(command).returncode:
-        print("Skipping the plain C server, which did not compile.")
+    program, sources = f"{folder}/{source}", [HERE / "echo_main.c", HERE / f"{source}.c"]
+    command = [compiler, "-O2", "-pthread", *map(str, sources), "-o", program]
+    if subprocess.run(command, capture_output=True).returncode:
+        print(f"Skipping {who}, which did not compile.")
         return {}
-    return {PLAIN_C: [program]}
+    # With no input it ends as soon as it has started.
+    trial = subprocess.run([program], input="", capture_output=True, text=True, timeout=30)
+    if trial.returncode:
+        print(f"Skipping {who}, which cannot run here. {trial.stderr.strip()}")
+        return {}
+    return {who: [program]}
 
 
 def everything_else(loop: str) -> dict[str, list[object]]:
@@ -143,7 +149,10 @@ def race_echoes(report: harness.Report, loop: str) -> None:
             for who, flags in (usual | extra).items()
         }
         if not options.ssl:
-            commands |= build_plain_c(stack.enter_context(tempfile.TemporaryDirectory()))
+            folder = stack.enter_context(tempfile.TemporaryDirectory())
+            commands |= build_in_c(PLAIN_C, "plain_echo", folder)
+            if any(cell in CROWDS for cell in wanted):
+                commands |= build_in_c(RING_C, "ring_echo", folder)
         servers = start(report, commands, stack)
         print("fastpool's buffer is 256 KiB unless stated.")
         for label, connections in wanted:
@@ -156,6 +165,7 @@ def race_echoes(report: harness.Report, loop: str) -> None:
                     )
                     for who, server in servers.items()
                     if who not in extra or options.full or connections == 5
+                    if who != RING_C or (label, connections) in CROWDS
                 },
             )
 

@@ -1,17 +1,16 @@
-/* The limit: as little as an epoll echo server can do, tuned. One thread per CPU, a page-aligned
- * buffer, and a brief spin before sleeping. It has no backpressure (a send blocks), no limits and
- * no timeouts. compare.py builds it, and talks to it as processes.py describes. */
-#define _GNU_SOURCE
-#include <netinet/in.h>
-#include <netinet/tcp.h>
+/* As little as an epoll echo server can do, tuned: a page-aligned buffer, a send that may block,
+ * and a brief spin before sleeping. */
 #include <pthread.h>
 #include <sched.h>
 #include <stdint.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
-#include <time.h>
+#include <sys/socket.h>
 #include <unistd.h>
+
+#include "echo_worker.h"
+
+const char server_name[] = "plain C";
 
 enum { BUFFER = 256 << 10, EVENTS = 256, SPINS = 50 };
 
@@ -34,38 +33,14 @@ static void *serve(void *argument) {
     exit(1);
 }
 
-static void *obey(void *unused) {
-    while (getchar() != EOF) {
-        printf("%f\n", (double)clock() / CLOCKS_PER_SEC);
-        fflush(stdout);
-    }
-    exit(0);
-    return unused;
+int start_worker(void) {
+    pthread_t thread;
+    int epoll = epoll_create1(0);
+    if (epoll < 0 || pthread_create(&thread, NULL, serve, (void *)(intptr_t)epoll))
+        exit(1);
+    return epoll;
 }
 
-int main(void) {
-    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
-    socklen_t length = sizeof address;
-    int listener = socket(AF_INET, SOCK_STREAM, 0), on = 1, epolls[CPU_SETSIZE];
-    cpu_set_t cpus;
-    pthread_t thread;
-    if (bind(listener, (struct sockaddr *)&address, length) || listen(listener, SOMAXCONN) ||
-        getsockname(listener, (struct sockaddr *)&address, &length) ||
-        sched_getaffinity(0, sizeof cpus, &cpus)) {
-        perror("plain_echo");
-        return 1;
-    }
-    int threads = CPU_COUNT(&cpus);
-    for (int i = 0; i < threads; i++) {
-        epolls[i] = epoll_create1(0);
-        pthread_create(&thread, NULL, serve, (void *)(intptr_t)epolls[i]);
-    }
-    printf("Serving on 127.0.0.1:%d (plain C)\n", ntohs(address.sin_port));
-    fflush(stdout);
-    pthread_create(&thread, NULL, obey, NULL);
-    for (int turn = 0;; turn = (turn + 1) % threads) {
-        struct epoll_event event = {.events = EPOLLIN, .data.fd = accept(listener, NULL, NULL)};
-        setsockopt(event.data.fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-        epoll_ctl(epolls[turn], EPOLL_CTL_ADD, event.data.fd, &event);
-    }
+void give_client(int epoll, int client) {
+    epoll_ctl(epoll, EPOLL_CTL_ADD, client, &(struct epoll_event){EPOLLIN, {.fd = client}});
 }
