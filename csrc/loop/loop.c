@@ -88,12 +88,13 @@ static void wait_for_events(fp_loop *loop, fp_time until) {
 void fp_loop_begin_round(fp_loop *loop, fp_time until) {
     wait_for_events(loop, until);
     loop->now = fp_now();
+    /* First, so that what one connection sent to another goes out before it reads more. */
+    read_mail(loop);
     for (int i = 0; i < loop->event_count; i++) {
         fp_handle *handle = FP_CONTAINER(loop->events[i].watch, fp_handle, watch);
         handle->events |= loop->events[i].flags;
         fp_loop_schedule(loop, handle);
     }
-    read_mail(loop);
     fp_timers_fire(&loop->timers, loop->now);
     fp_list_splice(&loop->running, &loop->ready);
 }
