@@ -4,8 +4,8 @@ RUN := .venv/bin/python
 SOURCES := setup.py $(shell find csrc fastpool -name '*.[ch]' -o -name '*.pyx' -o -name '*.px[di]')
 BENCH := $(RUN) examples/bench
 
-.PHONY: bench bench-pool bench-programs bench-workloads bench-services test test-pythons \
-	test-windows test-install docs lint sanitize fuzz soak coverage clean
+.PHONY: bench bench-pool bench-programs bench-workloads bench-services bench-protocols test \
+	test-pythons test-windows test-arm test-install docs lint sanitize fuzz soak coverage clean
 # Keeps the stamps that say which extras are installed.
 .SECONDARY:
 
@@ -27,11 +27,16 @@ bench-workloads: .venv/built .venv/has-bench
 bench-services: .venv/built .venv/has-bench .venv/has-examples
 	for name in storage http_sql calls fanout; do $(BENCH)/$$name.py $(ARGS) || exit; done
 
+bench-protocols: .venv/built .venv/has-bench .venv/has-examples
+	for name in protocols udp; do $(BENCH)/$$name.py $(ARGS) || exit; done
+
 test: .venv/built .venv/has-test
 	$(RUN) -m pytest $(ARGS)
 
-test-pythons test-windows sanitize coverage: .venv/built .venv/has-test
+test-pythons test-windows test-arm sanitize coverage: .venv/built .venv/has-test
 	tools/$(subst -,_,$@).sh $(ARGS)
+
+test-arm: .venv/has-lint
 
 test-install: $(RUN)
 	tools/check_install.sh

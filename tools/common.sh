@@ -23,11 +23,6 @@ need_debian() {
     DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-# Zig's clang comes with the headers and libraries of other systems.
-need_zig() {
-    "$PYTHON" -c 'import ziglang' 2>/dev/null || "$PYTHON" -m pip install -q ziglang==0.17.1
-}
-
 # conda_env FOLDER ARGUMENT...
 conda_env() {
     [ -d "$1/conda-meta" ] && return

@@ -9,10 +9,10 @@ ruff format --check .
 cython-lint $(find fastpool tests -name '*.pyx' -o -name '*.px[di]')
 clang-format --dry-run -Werror $(find csrc fastpool examples tests -name '*.[ch]')
 python tools/check_layers.py
-mypy fastpool setup.py tools/*.py
+mypy fastpool setup.py tools/*.py docs/conf.py docs/_sphinx
 export MYPYPATH=examples/kvstore:examples/adserver
 for folder in examples examples/*/; do mypy "$folder"/*.py; done
-for page in README.rst docs/*.rst; do rst2html --strict "$page" /dev/null; done
+rst2html --strict README.rst /dev/null
 
 strict=("${CSRC_FLAGS[@]}" $WARNINGS -Wconversion -Wshadow -Wvla -fsyntax-only)
 gcc "${strict[@]}" csrc/*/*.c
@@ -22,7 +22,7 @@ clang "${strict[@]}" --target=x86_64-w64-mingw32 -D_WIN32_WINNT=0x0A00 -fms-exte
     -pedantic -Wgnu -Wmicrosoft -Wno-empty-translation-unit csrc/*/*.c
 clang -x c++ $WARNINGS -fsyntax-only fastpool/include/fastpool.h
 
-need_zig
+# Zig's clang comes with the headers and libraries of other systems.
 CONDA_OVERRIDE_OSX=14.0 conda_env build/macos-python --platform osx-arm64 --no-deps python=3.13
 python tools/cross_zig.py aarch64-macos --python build/macos-python/include/python3.13
 for system in freebsd netbsd openbsd linux-musl; do python tools/cross_zig.py "x86_64-$system"; done

@@ -7,21 +7,22 @@ need_debian clang libclang-rt-14-dev llvm-14
 [ "${1:-}" = planted ] && enter_copy planted || enter_copy sanitize
 FLAGS="-O1 -g -fno-omit-frame-pointer -fno-sanitize-recover=all"
 
-threads_under() {
-    clang "${CSRC_FLAGS[@]}" $WARNINGS $FLAGS -fsanitize="$1" "${@:2}" -pthread csrc/*/*.c tests/c/threads.c -o threads
-    # Without address randomization, which on newer kernels can collide with the shadow memory.
-    setarch -R ./threads
-}
-
-pool_under() {
-    clang "${CSRC_FLAGS[@]}" $WARNINGS $FLAGS -fsanitize="$1" "${@:2}" -pthread csrc/{os,pool}/*.c tests/c/pool_threads.c -o pool_threads
-    setarch -R ./pool_threads
+# under "SANITIZERS [FLAG...]" PROGRAM...: compiles csrc once, and runs each of tests/c over it.
+under() {
+    local compile=(clang "${CSRC_FLAGS[@]}" $WARNINGS $FLAGS -fsanitize=$1 -pthread) source program
+    for source in csrc/*/*.c; do "${compile[@]}" -c "$source" -o "${source%.c}.o" || return; done
+    for program in "${@:2}"; do
+        echo "== $program under $1"
+        "${compile[@]}" csrc/*/*.o "tests/c/$program.c" -o "$program" || return
+        # Without address randomization, which on newer kernels can collide with the shadow memory.
+        timeout 300 setarch -R "./$program" || return
+    done
 }
 
 # plant SANITIZER FILE SED_SCRIPT REPORT
 plant() {
     sed -i.clean "$3" "$2"
-    if TSAN_OPTIONS=halt_on_error=1 threads_under "$1" >report 2>&1 || ! grep -m1 "$4" report; then
+    if TSAN_OPTIONS=halt_on_error=1 under "$1" threads >report 2>&1 || ! grep -m1 "$4" report; then
         echo "The $1 sanitizer missed a bug in $2." >&2
         exit 1
     fi
@@ -35,12 +36,9 @@ if [ "${1:-}" = planted ]; then
     exit
 fi
 
-threads_under address,undefined
-threads_under thread
-threads_under thread -DFP_PORTABLE
-pool_under address,undefined -DFP_FAULTS
-pool_under thread
-pool_under thread -DFP_PORTABLE
+for build in "address,undefined -DFP_FAULTS" thread "thread -DFP_PORTABLE"; do
+    under "$build" threads protocol_threads pool_threads
+done
 
 export FASTPOOL_CFLAGS="$FLAGS -fsanitize=address,undefined -fno-wrapv -DFP_FAULTS"
 LDFLAGS=-fsanitize=address,undefined CC=gcc "$PYTHON" setup.py -q build_ext --inplace

@@ -3,7 +3,6 @@
 # That shows behaviour, never speed, and on x86 no weak memory ordering. Arguments go to pytest.
 source tools/common.sh
 need_debian qemu-user-static
-need_zig
 
 root=$TOP/build/arm-root
 if [ ! -x "$root/python" ]; then
