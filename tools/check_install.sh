@@ -3,11 +3,11 @@
 source tools/common.sh
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-export FASTPOOL_CFLAGS=-O0
+export FASTPOOL_CFLAGS="-O0 -g0"
 
 enter_copy install
 "$PYTHON" -m pip install -q build
-"$PYTHON" -m build --outdir "$scratch" . >"$scratch/log" 2>&1 || { cat "$scratch/log"; exit 1; }
+"$PYTHON" -m build --sdist --wheel --outdir "$scratch" . >"$scratch/log" 2>&1 || { cat "$scratch/log"; exit 1; }
 cd "$scratch"
 for source in *.whl *.tar.gz "git+file://$TOP"; do
     "$PYTHON" -m venv --clear venv

@@ -42,7 +42,12 @@ enter_copy() {
     local folder=$TOP/build/variants/$1
     rm -rf "$folder"
     mkdir -p "$folder"
-    tar -C "$TOP" -c --exclude='*.so' --exclude='*.pyd' --exclude=__pycache__ \
+    tar -C "$TOP" -c --format=posix --exclude='*.so' --exclude='*.pyd' --exclude=__pycache__ \
         setup.py pyproject.toml MANIFEST.in LICENSE README.rst csrc docs examples fastpool tests tools | tar -x -C "$folder"
+    # Cython's C suits every build. With its times kept, only what is out of date is made again.
+    if [ -d "$TOP/build/cython" ]; then
+        mkdir "$folder/build"
+        cp -a "$TOP/build/cython" "$folder/build"
+    fi
     cd "$folder"
 }

@@ -16,7 +16,7 @@ SAMPLES = Path("tests/net/native")
 
 def gcc(*arguments: object) -> None:
     flags = [
-        *SETUP["GCC_FLAGS"],
+        *SETUP["flags_for"]("mingw32"),
         *(f"-I{folder}" for folder in SETUP["INCLUDE_DIRS"]),
         *(f"-D{name}={value}" for name, value in SETUP["WINDOWS_MACROS"]),
         *["-DMS_WIN64", "-Wall", "-Werror", "-static-libgcc"],
@@ -48,7 +48,7 @@ def main(python: Path) -> None:
     def link(source: str, target: Path) -> None:
         gcc("-shared", "-isystem", python / "include", source, "-o", target, *libraries)
 
-    extensions = SETUP["translate"](str(BUILD))
+    extensions = SETUP["translate"]("build/cython")
     jobs = {ext.sources[0]: Path(ext.name.replace(".", "/") + ".pyd") for ext in extensions}
     jobs |= samples(BUILD, "pyd", "dll")
     with ThreadPoolExecutor(4) as threads:

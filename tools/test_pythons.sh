@@ -30,15 +30,16 @@ test_on() (
 for name in "$@"; do
     case $name in
     portable)
-        FASTPOOL_CFLAGS=-DFP_PORTABLE FASTPOOL_PORTABLE=1 test_on portable "$PYTHON" -m 'not slow'
+        FASTPOOL_CFLAGS="-DFP_PORTABLE ${FASTPOOL_CFLAGS:-}" FASTPOOL_PORTABLE=1 \
+            test_on portable "$PYTHON" -m 'not slow'
         ;;
     cpython)
         need_debian libpython3.11-testsuite python3.11-dev python3.11-venv
         export FASTPOOL_REQUIRE_CPYTHON_SUITE=1
-        FASTPOOL_CFLAGS=-O0 test_on debian /usr/bin/python3.11 tests/pool/test_cpython_suite.py
+        FASTPOOL_CFLAGS="-O0 -g0" test_on debian /usr/bin/python3.11 tests/pool/test_cpython_suite.py
         newer=$(find_python 3.13)
         if "$newer" -c 'import test.test_concurrent_futures' 2>/dev/null; then
-            FASTPOOL_CFLAGS=-O0 test_on 3.13 "$newer" tests/pool/test_cpython_suite.py
+            FASTPOOL_CFLAGS="-O0 -g0" test_on 3.13 "$newer" tests/pool/test_cpython_suite.py
         else
             echo "This Python 3.13 does not ship CPython's tests."
         fi
