@@ -11,6 +11,6 @@ hiddenimports = [
         if not module.name.startswith(("fastpool._pyinstaller", "fastpool.__main__"))
     ),
     *["asyncio", "collections", "concurrent.futures.thread", "contextvars", "ctypes", "errno"],
-    *["functools", "inspect", "io", "itertools", "mmap", "os", "re", "socket", "ssl", "threading"],
-    *["time", "types", "weakref"],
+    *["functools", "heapq", "inspect", "io", "itertools", "mmap", "os", "re", "socket", "ssl"],
+    *["stat", "threading", "time", "types", "weakref"],
 ]

@@ -139,7 +139,7 @@ def test_reuse_port(serve):
                 "h:-1",
                 80,
                 (1, 2),
-                ("h", "80"),
+                ("h", "http"),
                 None,
             )
         ],

@@ -7,6 +7,7 @@ import socket
 import sys
 import threading
 import time
+from pathlib import Path
 
 import pytest
 from marks import RESETS_ARE_SEEN, needs_proc, needs_undelivered
@@ -173,6 +174,8 @@ def test_keepalive_is_set_on_the_accepted_socket(serve, keepalive, seconds):
     with connect(serve(keepalive=keepalive).address) as sock:
         assert echoes(sock)
         for name in os.listdir("/proc/self/fd"):
+            if not Path("/proc/self/fd", name).is_socket():
+                continue  # fromfd would leak its copy of it
             with (
                 contextlib.suppress(OSError),
                 socket.fromfd(int(name), socket.AF_INET, socket.SOCK_STREAM) as copy,

@@ -265,5 +265,6 @@ def test_the_pyinstaller_hook_names_all_that_compiled_modules_import():
     text = "".join(source.read_text() for source in sources)
     found = re.findall(r"^ *(?:from ([\w.]+) import |import ([\w.]+) *(?:#.*)?$)", text, re.M)
     covered = {*hook["hiddenimports"], *sys.builtin_module_names, "fastpool", "concurrent.futures"}
+    covered.add("msvcrt")  # built in, where it exists
     assert len(found) > 20
     assert {"".join(match) for match in found} - covered == set()
