@@ -6,6 +6,7 @@ source tools/common.sh
 need_debian clang libclang-rt-14-dev llvm-14
 [ "${1:-}" = planted ] && enter_copy planted || enter_copy sanitize
 FLAGS="-O1 -g -fno-omit-frame-pointer -fno-sanitize-recover=all"
+MEMORY="address,undefined -DFP_FAULTS"
 
 # under "SANITIZERS [FLAG...]" PROGRAM...: compiles csrc once, and runs each of tests/c over it.
 under() {
@@ -19,24 +20,24 @@ under() {
     done
 }
 
-# plant SANITIZER FILE SED_SCRIPT REPORT
+# plant BUILD FILE SED_SCRIPT REPORT
 plant() {
     sed -i.clean "$3" "$2"
     if TSAN_OPTIONS=halt_on_error=1 under "$1" threads >report 2>&1 || ! grep -m1 "$4" report; then
-        echo "The $1 sanitizer missed a bug in $2." >&2
+        echo "Built with $1, the tests missed a bug in $2." >&2
         exit 1
     fi
     mv "$2.clean" "$2"
 }
 
 if [ "${1:-}" = planted ]; then
-    plant address csrc/stream/remote.c 's/references, -1) == 1/references, -1) == 2/' 'heap-use-after-free'
-    plant undefined csrc/net/conn.c 's/conn->peer = \*peer;/conn->peer.flow = 1u << peer->version * 8;/' 'shift exponent'
+    plant "$MEMORY" csrc/stream/remote.c 's/references, -1) == 1/references, -1) == 2/' 'heap-use-after-free'
+    plant "$MEMORY" csrc/net/conn.c 's/conn->peer = \*peer;/conn->peer.flow = 1u << peer->version * 8;/' 'shift exponent'
     plant thread csrc/loop/loop.c '/lock(&loop->inbox_lock)/d' 'data race'
     exit
 fi
 
-for build in "address,undefined -DFP_FAULTS" thread "thread -DFP_PORTABLE"; do
+for build in "$MEMORY" thread "thread -DFP_PORTABLE"; do
     under "$build" threads protocol_threads pool_threads
 done
 
