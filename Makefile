@@ -67,5 +67,5 @@ $(RUN):
 
 .venv/has-%: pyproject.toml | $(RUN)
 	bash -c 'source tools/common.sh; extra $*' >$@.txt
-	$(RUN) -m pip install -q --no-compile -r $@.txt
+	$(RUN) -m pip install -q -r $@.txt
 	touch $@

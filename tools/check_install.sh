@@ -33,6 +33,6 @@ done
 
 # The last of them again: users' C and Cython must build against what is installed.
 extra test >requirements.txt
-venv/bin/python -m pip install -q --no-compile -r requirements.txt
+venv/bin/python -m pip install -q -r requirements.txt
 cp -r "$TOP/tests" "$TOP/pyproject.toml" .
 venv/bin/python -m pytest -q tests/net/test_native.py

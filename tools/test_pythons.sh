@@ -22,7 +22,7 @@ test_on() (
     [ -x "$python" ] || "$2" -m venv "$TOP/build/venvs/$1"
     enter_copy "$1"
     extra test >requirements.txt
-    "$python" -m pip install -q --no-compile -r requirements.txt
+    "$python" -m pip install -q -r requirements.txt
     FASTPOOL_CFLAGS="$WARNINGS ${FASTPOOL_CFLAGS:-}" "$python" setup.py -q build_ext --inplace
     "$python" -m pytest -q "${@:3}"
 )

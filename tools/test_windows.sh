@@ -9,7 +9,7 @@ conda_env "$windows_python" --platform win-64 python=3.12
 if [ ! -d "$windows_python/Lib/site-packages/pytest" ]; then
     # pip judges markers by this machine, so what only Windows needs is named.
     # Later builds of cryptography need a system library that Wine 8 lacks.
-    "$PYTHON" -m pip install -q --no-compile --target "$windows_python/Lib/site-packages" --only-binary :all: \
+    "$PYTHON" -m pip install -q --target "$windows_python/Lib/site-packages" --only-binary :all: \
         --platform win_amd64 --python-version 3.12 \
         cffi colorama coverage hypothesis numpy pytest pytest-timeout tqdm trustme winloop \
         cryptography==42.0.5
