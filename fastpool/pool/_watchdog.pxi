@@ -1,6 +1,7 @@
 # slow_after: an alarm that is set for as long as any task runs.
 
 cdef double LEAST_DELAY = 0.001
+cdef double LONGEST_QUIET = 1
 
 
 @cython.final
@@ -10,6 +11,8 @@ cdef class Watchdog:
     cdef fp_atomic armed  # whoever sets this owns the next two, until it is cleared
     cdef object alarm
     cdef set logged  # the serial numbers of running tasks
+    # Under its critical section. Setting the alarm may start a thread, which is no task's fault.
+    cdef fp_time quiet_until
 
     def __cinit__(self, Queue queue not None, double slow_after):
         self.queue = queue
@@ -18,7 +21,14 @@ cdef class Watchdog:
 
     cdef inline void task_started(self) noexcept:
         if not fp_load(&self.armed) and not fp_exchange(&self.armed, True):
-            self.set_alarm(self.slow_after)
+            self.arm()
+
+    cdef void arm(self) noexcept:
+        with cython.critical_section(self):
+            self.quiet_until = FP_NEVER
+        self.set_alarm(self.slow_after)
+        with cython.critical_section(self):
+            self.quiet_until = fp_now() + <fp_time>(min(self.slow_after, LONGEST_QUIET) * FP_SECOND)
 
     cdef void set_alarm(self, double delay) noexcept:
         try:
@@ -46,6 +56,12 @@ cdef class Watchdog:
 
     def check(self):
         cdef double delay = self.slow_after
+        cdef double early
+        with cython.critical_section(self):
+            early = <double>(self.quiet_until - fp_now()) / FP_SECOND
+        if early > 0:
+            self.set_alarm(min(delay, early))
+            return
         running = None
         try:
             running = self.queue.running(None)

@@ -293,14 +293,15 @@ def test_a_kept_view_never_changes(serve, keep):
 
 
 def test_zero_copy_reuses_its_buffer_and_keeps_it_read_only(serve):
-    numpy, addresses = pytest.importorskip("numpy"), set()
+    numpy, addresses, threads = pytest.importorskip("numpy"), set(), set()
 
     def handler(conn, view):
         assert not numpy.frombuffer(view.obj, "u1").flags.writeable
         addresses.add(numpy.frombuffer(view, "u1").__array_interface__["data"][0])
+        threads.add(threading.get_ident())
         return view
 
     with connect(serve(handler, zero_copy=True).address) as sock:
         assert all(echoes(sock) for _ in range(20))
-    assert len(addresses) == 1
+    assert len(addresses) == len(threads) < 10  # each thread has one
     assert addresses.pop() % 4096 == 0
