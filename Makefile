@@ -51,7 +51,7 @@ fuzz:
 	tools/fuzz.sh $(ARGS)
 
 soak: .venv/built .venv/has-test
-	FASTPOOL_CHAOS=167 $(RUN) -m pytest -q tests/test_chaos.py
+	FASTPOOL_CHAOS=$${FASTPOOL_CHAOS:-167} $(RUN) -m pytest -q tests/test_chaos.py
 	$(RUN) tests/soak.py $(ARGS)
 
 clean:

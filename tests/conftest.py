@@ -1,5 +1,7 @@
 import gc
+import os
 import threading
+import zlib
 
 import pytest
 import support
@@ -15,6 +17,22 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(config, items):
+    """FASTPOOL_SAMPLE="poll threads" runs those passes of tests/net on a fixed test in four."""
+    sampled = os.environ.get("FASTPOOL_SAMPLE", "").split()
+
+    def is_left_out(item):
+        return (
+            item.path.parent.name == "net"
+            and hasattr(item, "callspec")
+            and item.callspec.params.get("poller") in sampled
+            and zlib.crc32(item.originalname.encode()) % 4 != 0
+        )
+
+    config.hook.pytest_deselected(items=list(filter(is_left_out, items)))
+    items[:] = [item for item in items if not is_left_out(item)]
 
 
 @pytest.fixture(autouse=True)

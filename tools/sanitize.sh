@@ -5,7 +5,7 @@
 source tools/common.sh
 need_debian clang libclang-rt-14-dev llvm-14
 [ "${1:-}" = planted ] && enter_copy planted || enter_copy sanitize
-FLAGS="-O1 -g -fno-omit-frame-pointer -fno-sanitize-recover=all"
+FLAGS="-O1 -g1 -fno-omit-frame-pointer -fno-sanitize-recover=all"
 MEMORY="address,undefined -DFP_FAULTS"
 
 # under "SANITIZERS [FLAG...]" PROGRAM...: compiles csrc once, and runs each of tests/c over it.
