@@ -23,11 +23,6 @@ need_debian() {
     DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-# Zig's clang comes with the headers and libraries of other systems.
-need_zig() {
-    "$PYTHON" -c 'import ziglang' 2>/dev/null || "$PYTHON" -m pip install -q ziglang==0.17.1
-}
-
 # conda_env FOLDER ARGUMENT...
 conda_env() {
     [ -d "$1/conda-meta" ] && return
@@ -47,7 +42,12 @@ enter_copy() {
     local folder=$TOP/build/variants/$1
     rm -rf "$folder"
     mkdir -p "$folder"
-    tar -C "$TOP" -c --exclude='*.so' --exclude='*.pyd' --exclude=__pycache__ \
+    tar -C "$TOP" -c --format=posix --exclude='*.so' --exclude='*.pyd' --exclude=__pycache__ \
         setup.py pyproject.toml MANIFEST.in LICENSE README.rst csrc docs examples fastpool tests tools | tar -x -C "$folder"
+    # Cython's C suits every build. With its times kept, only what is out of date is made again.
+    if [ -d "$TOP/build/cython" ]; then
+        mkdir "$folder/build"
+        cp -a "$TOP/build/cython" "$folder/build"
+    fi
     cd "$folder"
 }

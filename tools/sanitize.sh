@@ -5,42 +5,41 @@
 source tools/common.sh
 need_debian clang libclang-rt-14-dev llvm-14
 [ "${1:-}" = planted ] && enter_copy planted || enter_copy sanitize
-FLAGS="-O1 -g -fno-omit-frame-pointer -fno-sanitize-recover=all"
+FLAGS="-O1 -g1 -fno-omit-frame-pointer -fno-sanitize-recover=all"
+MEMORY="address,undefined -DFP_FAULTS"
 
-threads_under() {
-    clang "${CSRC_FLAGS[@]}" $WARNINGS $FLAGS -fsanitize="$1" "${@:2}" -pthread csrc/*/*.c tests/c/threads.c -o threads
-    # Without address randomization, which on newer kernels can collide with the shadow memory.
-    setarch -R ./threads
+# under "SANITIZERS [FLAG...]" PROGRAM...: compiles csrc once, and runs each of tests/c over it.
+under() {
+    local compile=(clang "${CSRC_FLAGS[@]}" $WARNINGS $FLAGS -fsanitize=$1 -pthread) source program
+    for source in csrc/*/*.c; do "${compile[@]}" -c "$source" -o "${source%.c}.o" || return; done
+    for program in "${@:2}"; do
+        echo "== $program under $1"
+        "${compile[@]}" csrc/*/*.o "tests/c/$program.c" -o "$program" || return
+        # Without address randomization, which on newer kernels can collide with the shadow memory.
+        timeout 300 setarch -R "./$program" || return
+    done
 }
 
-pool_under() {
-    clang "${CSRC_FLAGS[@]}" $WARNINGS $FLAGS -fsanitize="$1" "${@:2}" -pthread csrc/{os,pool}/*.c tests/c/pool_threads.c -o pool_threads
-    setarch -R ./pool_threads
-}
-
-# plant SANITIZER FILE SED_SCRIPT REPORT
+# plant BUILD FILE SED_SCRIPT REPORT
 plant() {
     sed -i.clean "$3" "$2"
-    if TSAN_OPTIONS=halt_on_error=1 threads_under "$1" >report 2>&1 || ! grep -m1 "$4" report; then
-        echo "The $1 sanitizer missed a bug in $2." >&2
+    if TSAN_OPTIONS=halt_on_error=1 under "$1" threads >report 2>&1 || ! grep -m1 "$4" report; then
+        echo "Built with $1, the tests missed a bug in $2." >&2
         exit 1
     fi
     mv "$2.clean" "$2"
 }
 
 if [ "${1:-}" = planted ]; then
-    plant address csrc/stream/remote.c 's/references, -1) == 1/references, -1) == 2/' 'heap-use-after-free'
-    plant undefined csrc/net/conn.c 's/conn->peer = \*peer;/conn->peer.flow = 1u << peer->version * 8;/' 'shift exponent'
+    plant "$MEMORY" csrc/stream/remote.c 's/references, -1) == 1/references, -1) == 2/' 'heap-use-after-free'
+    plant "$MEMORY" csrc/net/conn.c 's/conn->peer = \*peer;/conn->peer.flow = 1u << peer->version * 8;/' 'shift exponent'
     plant thread csrc/loop/loop.c '/lock(&loop->inbox_lock)/d' 'data race'
     exit
 fi
 
-threads_under address,undefined
-threads_under thread
-threads_under thread -DFP_PORTABLE
-pool_under address,undefined -DFP_FAULTS
-pool_under thread
-pool_under thread -DFP_PORTABLE
+for build in "$MEMORY" thread "thread -DFP_PORTABLE"; do
+    under "$build" threads protocol_threads pool_threads
+done
 
 export FASTPOOL_CFLAGS="$FLAGS -fsanitize=address,undefined -fno-wrapv -DFP_FAULTS"
 LDFLAGS=-fsanitize=address,undefined CC=gcc "$PYTHON" setup.py -q build_ext --inplace
