@@ -3,15 +3,14 @@
 import ctypes
 import os
 import struct
-
-from fastpool.net._engine import pollers
+import sys
 
 SETUP, ENTER = 425, 426
 KILL, FAIL, ALLOW = 0x80000000, 0x00050000, 0x7FFF0000  # an errno value is added to FAIL
 
 
 def _has_ring():
-    if "epoll" not in pollers():
+    if sys.platform != "linux" or os.environ.get("FASTPOOL_PORTABLE"):
         return False
     submit_all = ctypes.create_string_buffer(struct.pack("3I", 0, 0, 1 << 7), 120)
     descriptor = ctypes.CDLL(None).syscall(SETUP, 1, submit_all)
