@@ -192,6 +192,8 @@ fp_framing fp_stream_framing(fp_stream *stream);
 bool fp_stream_is_closed(fp_stream *stream);
 void fp_stream_close(fp_stream *stream);
 void fp_stream_abort(fp_stream *stream);
+/* Aborts it because the server's time to close is up. */
+void fp_stream_cut_off(fp_stream *stream);
 void fp_stream_pause(fp_stream *stream, bool paused);
 /* Asks for a call of `resume`. */
 void fp_stream_notify(fp_stream *stream);

@@ -201,12 +201,16 @@ void fp_stream_close(fp_stream *stream) {
     fp_unlock(&stream->mailbox.lock);
 }
 
-void fp_stream_abort(fp_stream *stream) {
+static void abort_for(fp_stream *stream, int reason) {
     fp_lock(&stream->mailbox.lock);
     if (!stream->mailbox.gone)
-        request_abort(stream, FP_ABORTED);
+        request_abort(stream, reason);
     fp_unlock(&stream->mailbox.lock);
 }
+
+void fp_stream_abort(fp_stream *stream) { abort_for(stream, FP_ABORTED); }
+
+void fp_stream_cut_off(fp_stream *stream) { abort_for(stream, FP_STOP_TIMEOUT); }
 
 void fp_stream_pause(fp_stream *stream, bool paused) {
     fp_lock(&stream->mailbox.lock);

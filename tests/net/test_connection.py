@@ -174,7 +174,9 @@ def test_close_takes_effect_after_the_reply_in_progress(serve, make_pool, ended,
 
 def test_closing_on_unread_input_does_not_cut_the_reply(serve):
     reply = bytes(range(256)) * 20_000
-    with connect(serve(lambda conn, _: conn.close() or reply, buffer_size=4096).address) as sock:
+    # A system that cannot say what the peer has read gives it two seconds to stop sending.
+    size = 4096 if KNOWS_UNDELIVERED else 1 << 20
+    with connect(serve(lambda conn, _: conn.close() or reply, buffer_size=size).address) as sock:
         sock.sendall(bytes(20 << 20))  # all of it before reading any of the reply
         assert read_to_end(sock) == reply
 

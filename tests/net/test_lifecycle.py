@@ -294,9 +294,11 @@ def test_close_aborts_what_is_left_at_the_timeout(serve, opened, ended):
         assert future.cancelled() and is_ended(sock)
 
 
-def test_the_deadline_holds_past_a_stuck_handler(serve, opened, caplog):
+def test_the_deadline_holds_past_a_stuck_handler(serve, opened, ended, caplog):
     gate = threading.Event()
-    server = serve(lambda conn, data: opened(conn) or (gate.wait(PATIENCE) and data), workers=1)
+    server = serve(
+        lambda conn, data: opened(conn) or (gate.wait(PATIENCE) and data), workers=1, on_close=ended
+    )
     with connect(server.address) as sock:
         sock.sendall(b"x")
         conn = opened.next()
@@ -307,6 +309,7 @@ def test_the_deadline_holds_past_a_stuck_handler(serve, opened, caplog):
             connect(server.address)
     assert "still running" in caplog.text
     gate.set()
+    assert "server closed" in str(ended.next())
 
 
 def test_close_from_a_handler_answers_and_ends_serve_forever(poller):
