@@ -35,6 +35,12 @@ def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if not is_left_out(item)]
 
 
+def pytest_collection_finish():
+    # Many tests collect garbage, and would each time walk all that pytest has gathered.
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def no_thread_is_left():
     before = set(threading.enumerate())
