@@ -56,6 +56,9 @@ measures_memory = pytest.mark.skipif(_ASAN, reason="AddressSanitizer holds on to
 # For a child that must finish, forked while a server's workers may be allocating without the GIL.
 # Unlike the C library's allocator, the sanitizer's can leave its lock held in that child.
 forks_beside_workers = pytest.mark.skipif(_ASAN, reason="AddressSanitizer is not safe to fork")
+switches_stacks = pytest.mark.skipif(
+    _ASAN, reason="greenlet copies AddressSanitizer's stack guards"
+)
 
 
 def allow_descriptors(count):

@@ -9,6 +9,7 @@ import sys
 import zipfile
 
 import pytest
+from marks import switches_stacks
 from support import PATIENCE, output_of, run
 
 import fastpool
@@ -96,6 +97,7 @@ def test_the_interpreter_pool_is_left_whole():
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("gevent"), reason="gevent is not installed")
+@switches_stacks
 def test_under_gevent_it_gives_the_standard_pool():
     assert (
         output_of("""
