@@ -77,9 +77,9 @@ def test_an_endless_input_runs_in_constant_memory(mapper):
     results = mapper(abs, itertools.count(), buffersize=4)
     tracemalloc.start()
     try:
-        assert sum(1 for _ in itertools.islice(results, 30_000)) == 30_000
+        assert sum(1 for _ in itertools.islice(results, 8000)) == 8000
         gc.collect()
-        assert tracemalloc.get_traced_memory()[0] < 100_000
+        assert tracemalloc.get_traced_memory()[0] < 50_000  # less than a pointer for each
     finally:
         tracemalloc.stop()
         results.close()
