@@ -22,6 +22,11 @@ FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 LOCAL = ("127.0.0.1", 0)
 
 
+def repeats(count):
+    """Fewer on Windows, since under Wine each call on a socket or a thread takes a round trip."""
+    return count // 10 if WINDOWS else count
+
+
 def until(condition, what="the condition"):
     deadline = time.monotonic() + PATIENCE
     while not (value := condition()):

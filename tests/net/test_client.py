@@ -4,7 +4,7 @@ import socket
 
 import pytest
 from marks import RESETS_ARE_SEEN
-from support import LOCAL, PATIENCE, in_background, read_to_end, until
+from support import LOCAL, PATIENCE, in_background, read_to_end, repeats, until
 
 import fastpool
 from fastpool import Client
@@ -45,7 +45,7 @@ def test_a_pipeline_larger_than_every_buffer_does_not_deadlock(serve):
 
 
 def test_threads_that_share_a_client_get_their_own_replies(serve):
-    messages = [b"%d" % n for n in range(3000)]
+    messages = [b"%d" % n for n in range(repeats(3000))]
     with (
         # No timeout, since turns are not given in order and one thread may wait for all the rest.
         Client(serve(framing=LINES).address, framing=LINES) as client,

@@ -17,6 +17,7 @@ from support import (
     is_ended,
     read,
     read_to_end,
+    repeats,
     reset,
     until,
 )
@@ -101,7 +102,7 @@ def test_a_send_that_races_the_close_never_reaches_the_next_client(serve, opened
 
     with in_background(pester):
         try:
-            for _ in range(200):
+            for _ in range(repeats(200)):
                 sock = connect(server.address)
                 conn = opened.next()
                 assert echoes(sock, b"fresh")

@@ -10,6 +10,7 @@ import pytest
 from marks import allow_descriptors, needs_proc, needs_undelivered
 from support import (
     PATIENCE,
+    WINDOWS,
     connect,
     descriptors,
     echoes,
@@ -19,6 +20,7 @@ from support import (
     is_ended,
     read,
     read_to_end,
+    repeats,
     reset,
     until,
 )
@@ -192,7 +194,7 @@ def test_a_large_reply_arrives_whole_after_a_half_close(serve, ended):
 
 
 def test_thousands_of_connections(serve):
-    count = 2000
+    count = 600 if WINDOWS else 2000  # still more than its select() takes
     allow_descriptors(2 * count + 500)
     server = serve()
     with contextlib.ExitStack() as stack:
@@ -225,7 +227,7 @@ def test_resets_and_failing_handlers_leave_nothing_behind(serve, count_descripto
         return threading.active_count(), count_descriptors and descriptors()
 
     before = resources()
-    for index in range(1000):
+    for index in range(repeats(1000)):
         sock = connect(server.address)
         if index % 2:
             sock.sendall(b"boom")

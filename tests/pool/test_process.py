@@ -6,7 +6,7 @@ import textwrap
 
 import pytest
 from marks import needs_fork
-from support import FREE_THREADED, output_of, run, script
+from support import FREE_THREADED, output_of, repeats, run, script
 
 PRELUDE = """
 import gc, itertools, os, signal, sys, threading, time, warnings
@@ -109,7 +109,7 @@ def test_a_finalizer_or_signal_handler_may_use_the_pool_in_the_middle_of_submit(
             threading.Thread(target=pester).start()
         else:
             gc.set_threshold(3)
-        while next(intrusions) < 3000:
+        while next(intrusions) < {repeats(3000)}:
             pool = fastpool.Pool(3)
             for _ in range(10):
                 if {intruder == "finalizer"}:
@@ -126,7 +126,7 @@ def test_a_finalizer_or_signal_handler_may_use_the_pool_in_the_middle_of_submit(
         print(sum(future.result(20) + 1 for future in list(futures)))
         """)
     )
-    assert int(count) > 500
+    assert int(count) > repeats(500)
 
 
 def test_exit_without_shutdown_finishes_queued_tasks_and_drops_timers():

@@ -4,7 +4,7 @@ import contextvars
 import threading
 
 import pytest
-from support import PATIENCE, WINDOWS, occupied, until
+from support import PATIENCE, occupied, repeats, until
 
 import fastpool
 
@@ -13,7 +13,7 @@ import fastpool
 @pytest.mark.parametrize("warm", [False, True], ids=["cold", "warm"])
 def test_n_tasks_meet_at_a_barrier_on_n_workers(how, warm):
     pool = fastpool.Pool(4)
-    for _ in range(100 if WINDOWS else 1000):  # Wine takes long to start or wake a thread
+    for _ in range(repeats(1000)):
         barriers = [threading.Barrier(4, timeout=PATIENCE)] * 4
         if how == "submit":
             results = [future.result() for future in [pool.submit(b.wait) for b in barriers]]
