@@ -183,13 +183,13 @@ def test_closing_on_unread_input_does_not_cut_the_reply(serve):
 
 
 @pytest.mark.parametrize("size", [200_000, 40 << 20], ids=["in the kernel", "in the server"])
-def test_close_gives_up_on_a_peer_that_has_stopped_reading(serve, opened, ended, size):
-    with connect(
-        serve(on_connect=opened, on_close=ended, idle_timeout=0.5).address, receive_buffer=4096
-    ):
-        conn = opened.next()
+def test_close_gives_up_on_a_peer_that_has_stopped_reading(serve, ended, size):
+    def send_and_close(conn):  # in one turn, so that it cannot be idle before it closes
         conn.send(bytes(size))
         conn.close()
+
+    server = serve(on_connect=send_and_close, on_close=ended, idle_timeout=0.5)
+    with connect(server.address, receive_buffer=4096):
         error = ended.next()
     assert "stopped reading" in str(error) or (
         error is None and size == 200_000 and not KNOWS_UNDELIVERED
