@@ -1,25 +1,20 @@
 """DatagramServer."""
 
 import contextlib
+import functools
 import inspect
-import math
 import socket
-import threading
-import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from fastpool import _checks, _lifecycle
-from fastpool._errors import logger
-from fastpool.net import _address, _tasks
+from fastpool.net import _address
+from fastpool.net._crew import GRACE, SHUTDOWN_TIMEOUT, Crew
 from fastpool.net._datagram_engine import DatagramEngine
-from fastpool.net._engine import on_socket_worker
-from fastpool.net._runtime import GRACE, LOOK_INTERVAL, SHUTDOWN_TIMEOUT
 from fastpool.net._server import ServerStats
 from fastpool.net._settings import with_poller
-from fastpool.pool._pool import Pool
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -31,79 +26,34 @@ RECEIVE_BUFFER = 4 * 2**20
 
 
 class _Runtime(DatagramEngine):
-    """The engine, and the pool whose threads run it."""
+    """The engine, and the crew that runs it."""
 
     def __init__(self, listeners: list[_address.Listener], *arguments: Any) -> None:
         self.addresses = [listener.address for listener in listeners]
         self.families = [listener.socket.family for listener in listeners]
-        self.waiting: set[threading.Thread] = set()  # in serve_forever
-        self._starting = threading.RLock()
-        self._deadline = math.inf
         super().__init__([listener.socket for listener in listeners], *arguments)
-        # Daemon threads, so that a stuck handler cannot hold up the exit.
-        self._pool = Pool(self.workers, "fastpool-udp", daemon=True, adaptive=False)
-        self._pool._fastpool.private = True
+        self.crew = Crew(self.workers, "fastpool-udp", self.addresses[0])
 
     def start(self) -> None:
-        if self.stopping:
-            raise RuntimeError("the server is closed")
-        with self._starting:
-            if self.started:
-                return
-            gate = threading.Event()  # no thread enters the engine until all of them exist
-            try:
-                for index in range(self.workers):
-                    self._pool.spawn(self._work, gate, index)
-                if self._pool.stats().workers < self.workers:
-                    raise RuntimeError("can't start new thread for each of the server's workers")
-                self.begin()
-            except BaseException:
-                self.begin_close(0)
-                raise
-            finally:
-                gate.set()
-
-    def _work(self, gate: threading.Event, index: int) -> None:
-        gate.wait()
-        if self.started:
-            self.run_worker(index)
+        self.crew.start(self, [functools.partial(self.run_worker, n) for n in range(self.workers)])
 
     def wait_until_closing(self) -> None:
         """A stuck handler keeps its worker past the close, so this looks now and then."""
-        while not self.stopping:
-            self._pool.join(GRACE)
+        with self.crew.serving_forever():
+            while not self.stopping:
+                self.crew.pool.join(GRACE)
 
     def begin_close(self, timeout: float | None) -> None:
         if not self.forked:
-            due = math.inf if timeout is None else time.monotonic() + timeout
-            self._deadline = min(self._deadline, due)
+            self.crew.set_deadline(timeout)
             self.stop(timeout)
-            self._pool.shutdown(wait=False)
+            self.crew.pool.shutdown(wait=False)
 
     def finish_close(self) -> None:
-        """Does not wait if a reply depends on this thread, since that would be for itself."""
-        if self.forked or on_socket_worker():
-            return
-        depends_on_us = _tasks.dependence_test()
-        while (left := self._deadline + GRACE - time.monotonic()) > 0:
-            # A task may get here before its handler has returned its future.
-            if depends_on_us is not None and any(map(depends_on_us, self.awaited_futures())):
-                return
-            with contextlib.suppress(TimeoutError):
-                return self._pool.shutdown(timeout=min(left, LOOK_INTERVAL))
-        if self._pool.stats().running:
-            logger.warning(
-                "the server at %r closed with a handler still running", self.addresses[0]
-            )
+        self.crew.wait(self)
 
     def begin_exit(self) -> None:
-        if not self.stopping and any(not thread.daemon for thread in self.waiting.copy()):
-            logger.warning(
-                "the server at %r is closing because the main thread has ended. To go on serving, "
-                "join the thread that is in serve_forever(), or call that on the main one.",
-                self.addresses[0],
-            )
-        self.begin_close(SHUTDOWN_TIMEOUT)
+        self.crew.begin_exit(self)
 
     def finish_exit(self) -> None:
         self.finish_close()
@@ -179,14 +129,12 @@ class DatagramServer:
 
     def serve_forever(self) -> None:
         """Starts, and returns once the server is closed. An interrupt closes it too."""
-        runtime, thread = self._runtime, threading.current_thread()
+        runtime = self._runtime
         try:
-            runtime.waiting.add(thread)
             if not runtime.started:
                 runtime.start()
             runtime.wait_until_closing()
         finally:
-            runtime.waiting.discard(thread)
             if not runtime.stopping:  # or it would cut short the timeout that close() was given
                 runtime.begin_close(SHUTDOWN_TIMEOUT)
             runtime.finish_close()

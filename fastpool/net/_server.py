@@ -12,10 +12,11 @@ from fastpool._errors import log_failure
 from fastpool.net import _signals
 from fastpool.net._address import Address, Addresses, listen_on, parse
 from fastpool.net._client import tls_name
+from fastpool.net._crew import SHUTDOWN_TIMEOUT
 from fastpool.net._dialer import Dial
 from fastpool.net._engine import Connection, Engine
 from fastpool.net._framing import Framing
-from fastpool.net._runtime import SHUTDOWN_TIMEOUT, Runtime
+from fastpool.net._runtime import Runtime
 from fastpool.net._settings import (
     BUFFER_SIZE,
     CLOSE_TIMEOUT,
@@ -185,7 +186,8 @@ class Server:
 
         Called from a handler, or from a task that a handler returned, it does not wait.
         """
-        self._runtime.close(_checks.optional_seconds("timeout", timeout, zero=True))
+        self._runtime.begin_close(_checks.optional_seconds("timeout", timeout, zero=True))
+        self._runtime.finish_close()
 
     def connect(
         self,

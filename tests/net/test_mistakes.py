@@ -64,7 +64,7 @@ def test_serve_forever_on_a_thread_says_why_it_ends_with_the_main_one(daemon):
     source = f"""
         server = fastpool.Server(echo, LOCAL)
         threading.Thread(target=server.serve_forever, daemon={daemon}).start()
-        until(lambda: server._runtime._waiting)
+        until(lambda: server._runtime.crew.waiting)
         """
     done = run(script(program(source)))
     assert done.returncode == 0
