@@ -74,7 +74,7 @@ struct fp_team {
     int count, handled, flushed;
     size_t received;
     fp_link ended;       /* connections that need only `closed` */
-    fp_atomic has_ended; /* a hint for the others, so that the waiting do not starve those */
+    fp_atomic has_ended; /* a hint that orders nothing, so that the waiting do not starve those */
     fp_conn *ready;      /* the one whose handle has just run */
     fp_handle nudge;     /* wakes the leader */
 

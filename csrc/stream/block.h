@@ -9,6 +9,8 @@
 #define FP_PAGE ((size_t)4096)
 
 typedef struct {
+    /* A view's release follows its last read. It pairs with the load that finds the block free to
+     * write again, and with the last release. */
     fp_atomic references;
     char *data;
 } fp_block;

@@ -15,7 +15,7 @@
 struct fp_quota {
     size_t limit;
     fp_mutex lock;
-    fp_atomic64 used;  /* may be read without the lock */
+    fp_atomic64 used;  /* may be read without the lock, which orders the rest */
     fp_link readers;   /* past their allowance, and wanting more; oldest message first */
     fp_link held_back; /* those of them that must be woken when they may read */
 };

@@ -97,9 +97,10 @@ typedef struct {
 
 /* What other threads share with the one that runs the turns. */
 typedef struct {
-    fp_atomic references;
-    fp_atomic requests; /* these two may be read without the lock */
-    fp_atomic closed;
+    fp_atomic references; /* each release pairs with the last, which frees the stream */
+    /* These two may be read without the lock, as hints. Whoever acts on `requests` takes the lock,
+     * which orders what was asked, and a request that it misses brings another turn. */
+    fp_atomic requests, closed;
     int abort_reason;
     fp_mutex lock;
     fp_buffer posted; /* sent, and not yet taken by a turn */

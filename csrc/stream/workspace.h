@@ -34,7 +34,8 @@ struct fp_workspace {
     fp_time empty_until;
     bool rationed;
 
-    /* Any thread may read these. `calls` changes with each callback, and is odd during one. */
+    /* Any thread may read these, and they order nothing. `calls` changes with each callback, and is
+     * odd during one. */
     fp_atomic64 messages, calls;
 };
 
