@@ -146,7 +146,7 @@ void fp_worker_stop(fp_worker *worker) { fp_loop_post(&worker->loop, &worker->st
 
 void fp_worker_cut_off(fp_worker *worker) {
     EACH_MEMBER(link, worker) {
-        fp_stream_abort(&member_at(link)->stream);
+        fp_stream_cut_off(&member_at(link)->stream);
         /* Closing is for the worker alone. */
         fp_socket_shutdown(member_at(link)->handle.watch.socket, true);
     }
