@@ -166,7 +166,8 @@ def test_reuse_port(serve):
         ("write_high_water", -1),
         ("max_write_buffer", 0),
         ("backlog", -1),
-        ("poller", "kqueue"),
+        ("poller", "select"),
+        ("io_uring", "no"),
     ],
 )
 def test_a_bad_argument_is_named(name, value):
@@ -184,9 +185,8 @@ def test_the_poller_comes_from_the_argument_the_environment_or_what_opens(monkey
     with pytest.raises(ValueError, match="FASTPOOL_POLLER"):
         chosen()
     monkeypatch.delenv("FASTPOOL_POLLER")
-    assert chosen() == (
-        "afd" if WINDOWS else "epoll" if "epoll" in fastpool.net._engine.pollers() else "poll"
-    )
+    native = {"afd"} if WINDOWS else {"epoll", "kqueue"} & set(fastpool.net._engine.pollers())
+    assert {chosen()} == (native or {"poll"})
     create = _runtime.Runtime.__init__
     monkeypatch.setattr(
         _runtime.Runtime, "__init__", lambda *a: create(*a) if a[2] == "poll" else fail(OSError())
