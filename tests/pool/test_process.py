@@ -42,11 +42,15 @@ def test_ctrl_c_interrupts_every_wait_and_leaves_it_working(call):
         held = pool.submit(gate.wait)
 
         def interrupt():
+            begun.wait()
+            time.sleep(0.2)
             sent.append(time.monotonic())
             signal.raise_signal(signal.SIGINT)
 
-        threading.Timer(0.2, interrupt).start()
+        begun = threading.Event()
+        threading.Thread(target=interrupt).start()
         try:
+            begun.set()
             {call}
         except KeyboardInterrupt:
             print(time.monotonic() - sent[0])
@@ -70,8 +74,8 @@ def test_a_million_c_tasks_leave_turns_for_other_threads_and_ctrl_c(fill, monkey
         pool.submit(gate.wait)
         {fill}
         gate.set()
-        threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
         try:
+            threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
             pool.join()
         except KeyboardInterrupt:
             print(pool.cancel_pending())
