@@ -28,5 +28,11 @@ fi
 enter_copy arm
 "$PYTHON" tools/cross_zig.py aarch64-linux-gnu.2.36 -O2 --in-place \
     --python "$root/usr/include/python3.11" "$root/usr/include"
+# Some tests compile a library, and load it.
+mkdir bin
+printf '#!/bin/sh\nunset PYTHONHOME\nexec "%s" -m ziglang cc -target aarch64-linux-gnu.2.36 -O1 "$@"\n' \
+    "$PYTHON" >bin/cc
+chmod +x bin/cc
+PATH=$PWD/bin:$PATH
 [ $# -gt 0 ] || set -- tests/pool tests/net tests/test_semaphore.py
 FASTPOOL_SAMPLES=$PWD/tests/net/native "$root/python" -m pytest -q -m 'not slow' "$@"

@@ -292,16 +292,16 @@ def test_a_kept_view_never_changes(serve, keep):
     assert [bytes(view) for view in kept] == [bytes([n]) * 64 for n in range(50)]
 
 
-def test_zero_copy_reuses_its_buffer_and_keeps_it_read_only(serve):
-    numpy, addresses, threads = pytest.importorskip("numpy"), set(), set()
+def test_zero_copy_reuses_its_buffer_and_keeps_it_read_only(serve, server_kind):
+    numpy, addresses = pytest.importorskip("numpy"), set()
 
     def handler(conn, view):
         assert not numpy.frombuffer(view.obj, "u1").flags.writeable
         addresses.add(numpy.frombuffer(view, "u1").__array_interface__["data"][0])
-        threads.add(threading.get_ident())
         return view
 
     with connect(serve(handler, zero_copy=True).address) as sock:
         assert all(echoes(sock) for _ in range(20))
-    assert len(addresses) == len(threads) < 10  # each thread has one
+    # A thread that is slow enough to lose the loop trades its own buffer for the loop's.
+    assert len(addresses) <= (server_kind["threads"] + 2 if "threads" in server_kind else 1)
     assert addresses.pop() % 4096 == 0
