@@ -19,7 +19,7 @@ build timers tests/c/fuzz_timers.c csrc/loop/timer.c
 stream=(csrc/stream/*.c csrc/os/sync_posix.c)
 build stream tests/c/fuzz_stream.c "${stream[@]}"
 build connection tests/c/fuzz_connection.c "${stream[@]}" -DFP_PORTABLE -Wl,--wrap=fp_now \
-    csrc/net/{batch,conn,worker}.c csrc/loop/*.c csrc/os/{cgroup,ring,spin}.c csrc/poller/poller.c
+    csrc/net/{batch,conn,worker}.c csrc/loop/*.c csrc/os/{cgroup,spin}.c csrc/poller/poller.c
 
 declare -A jobs
 for name in lines delimited prefixed fixed proxy timers stream connection; do
