@@ -69,8 +69,16 @@ def test_ctrl_c_interrupts_every_wait(call):
             server = fastpool.Server(lambda *_: None, LOCAL, on_connect=conns.append).start()
             sock = connect(server.address)
             until(lambda: conns)
-            threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
+
+            def interrupt():
+                begun.wait()
+                time.sleep(0.2)
+                signal.raise_signal(signal.SIGINT)
+
+            begun = threading.Event()
+            threading.Thread(target=interrupt).start()
             try:
+                begun.set()
                 {call}
             except KeyboardInterrupt:
                 print("interrupted")
