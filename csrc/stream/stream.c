@@ -59,6 +59,13 @@ static bool owes_event(const fp_stream *stream) {
     return stream->events && stream->out.state < FP_OUT_FLUSHING;
 }
 
+/* Output that is high again will bring another drain. */
+static bool still_holds(fp_stream *stream, unsigned event) {
+    if (event == FP_ON_DRAIN)
+        return fp_stream_buffered(stream) <= stream->limits->write_high_water;
+    return event != FP_ON_SHUTDOWN || stream->out.state == FP_OUT_OPEN;
+}
+
 /* After the messages of this turn, so that a timer sees one that came in time. */
 static void report_events(fp_stream *stream) {
     for (unsigned kind = FP_ON_ALARM; kind < FP_ON_EOF && owes_event(stream); kind *= 2) {
@@ -67,7 +74,7 @@ static void report_events(fp_stream *stream) {
         stream->events &= (uint8_t)~kind;
         if (kind == FP_ON_ALARM)
             fp_clear_alarm(stream);
-        if (kind != FP_ON_SHUTDOWN || stream->out.state == FP_OUT_OPEN)
+        if (still_holds(stream, kind))
             fp_enter_host(stream)->callbacks.event(stream, kind);
         fp_settle(stream);
     }

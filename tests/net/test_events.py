@@ -232,6 +232,28 @@ def test_on_drain_paces_a_sender_in_bounded_memory(serve, contexts):
         assert read_to_end(sock) == BIG
 
 
+@pytest.mark.one_kind
+def test_on_drain_is_not_called_for_output_that_is_high_again(serve):
+    levels, refilled = [], threading.Event()
+
+    def on_connect(conn):
+        conn.send(bytes(2000))
+        conn.drain(PATIENCE)
+        conn.send(BIG)
+        refilled.set()
+
+    server = serve(
+        threads=2,
+        write_high_water=1000,
+        on_connect=on_connect,
+        on_drain=lambda conn: levels.append(conn.buffered),
+    )
+    with connect(server.address) as sock:
+        assert refilled.wait(PATIENCE)
+        assert read(sock, 2000 + len(BIG)) == bytes(2000) + BIG
+        assert max(until(lambda: levels)) <= 1000
+
+
 def test_with_on_drain_sends_do_not_hold_back_input_but_replies_do(serve, opened):
     drains, lines = [], []
 
