@@ -55,9 +55,8 @@ static void read_mail(fp_loop *loop) {
     fp_unlock(&loop->inbox_lock);
 }
 
-static void look_out(fp_loop *loop, enum fp_mood mood) {
-    if (loop->lookout)
-        loop->lookout->look(loop->lookout, mood);
+static bool look_out(fp_loop *loop, enum fp_mood mood) {
+    return loop->lookout && loop->lookout->look(loop->lookout, mood);
 }
 
 static bool poll_once(void *argument) {
@@ -75,7 +74,9 @@ static void wait_for_events(fp_loop *loop, fp_time until) {
     }
     if (loop->spins && fp_spin_until(&loop->spin, poll_once, loop))
         return;
-    look_out(loop, FP_SLEEPY);
+    for (; look_out(loop, FP_SLEEPY); fp_yield())
+        if (poll_once(loop))
+            return;
     /* A poster sets `mail` and then reads `asleep`. We do the reverse, so one sees the other. */
     fp_store(&loop->asleep, true);
     int milliseconds = fp_load(&loop->mail) ? 0

@@ -28,9 +28,10 @@ enum fp_mood { FP_BUSY, FP_IDLE, FP_SLEEPY };
 
 typedef struct fp_lookout fp_lookout;
 
-/* Looks for work that the poller would not report, and posts what it finds. */
+/* Looks for work that the poller would not report, and posts what it finds. Returns whether a
+ * sleepy loop should poll once more instead. */
 struct fp_lookout {
-    void (*look)(fp_lookout *lookout, enum fp_mood mood);
+    bool (*look)(fp_lookout *lookout, enum fp_mood mood);
 };
 
 typedef struct {

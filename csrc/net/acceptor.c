@@ -63,15 +63,20 @@ static int accept_some(fp_acceptor *self, fp_listener *listener, int limit) {
 }
 
 /* Polling is much cheaper than an accept that finds nobody. */
-int fp_acceptor_relieve(fp_acceptor *self, fp_worker *eager, fp_time rest) {
-    int error = FP_OK, taken = 0;
-    for (fp_listener *next = self->listeners; next < self->listeners + self->count; next++)
-        for (int left = BURST; left && !error && !fp_socket_wait(next->first_socket, FP_READ, 0);
-             left--, taken++)
-            error = accept_one(next, eager);
-    if (taken && !error)
-        fp_store64(&self->rest_until, fp_now() + rest);
+static int accept_if_ready(fp_listener *listener, fp_worker *eager) {
+    int error = FP_OK;
+    for (int left = BURST; left && !error; left--)
+        error = fp_socket_wait(listener->first_socket, FP_READ, 0) ? FP_AGAIN
+                                                                   : accept_one(listener, eager);
     return error == FP_AGAIN ? FP_OK : error;
+}
+
+int fp_acceptor_relieve(fp_acceptor *self, fp_worker *eager, fp_time rest) {
+    int error = FP_OK;
+    fp_store64(&self->rest_until, fp_now() + rest);
+    for (size_t i = 0; i < self->count && !error; i++)
+        error = accept_if_ready(&self->listeners[i], eager);
+    return error;
 }
 
 void fp_acceptor_rouse(fp_acceptor *self) {

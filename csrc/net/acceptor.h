@@ -42,7 +42,7 @@ int fp_acceptor_open(fp_acceptor *acceptor, fp_shared *shared, fp_worker *worker
 void fp_acceptor_close(fp_acceptor *acceptor);
 /* See fp_engine_accept. */
 bool fp_acceptor_run(fp_acceptor *acceptor, fp_trouble *trouble);
-/* For a worker: accepts what is waiting, and if there was any, lets the acceptor rest that long.
+/* For a worker: accepts what is waiting, and lets the acceptor rest that long.
  * The connections go to `eager` if that is not NULL, within reason. After an error, rouse it. */
 int fp_acceptor_relieve(fp_acceptor *acceptor, fp_worker *eager, fp_time rest);
 void fp_acceptor_rouse(fp_acceptor *acceptor);

@@ -1,7 +1,8 @@
 /* While connections come and go quickly, a worker that is awake anyway accepts them, and the
  * acceptor rests. Each would otherwise cost two wake-ups, which is more than the rest of its work.
  *
- * The rest is short, and only accepting prolongs it, so a worker that blocks delays nobody by more.
+ * The rest is short, and only looking again prolongs it, so a worker that blocks delays nobody by
+ * more.
  */
 #ifndef FP_NET_RELIEF_H
 #define FP_NET_RELIEF_H
@@ -15,7 +16,7 @@ struct fp_relief {
     fp_worker *worker;
     int64_t ended;      /* how many of its connections had, ... */
     fp_time counted_at; /* ... by then */
-    fp_time on_duty_until;
+    fp_time on_duty_until, idle_at;
 };
 
 /* `relief` starts as zeros, and the worker has not begun to run. */
