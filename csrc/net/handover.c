@@ -160,8 +160,9 @@ static bool leave_early(fp_team_thread *self) {
     if (!fp_tempo_may_be_early(&team->tempo))
         return false;
     fp_lock(&team->lock);
-    self->knows_away = self->is_early = fp_tempo_take_place(&team->tempo);
-    if (self->is_early) {
+    self->place = fp_tempo_take_place(&team->tempo);
+    self->knows_away = self->place != 0;
+    if (self->knows_away) {
         send_away(team);
         unlock_and_wake_one(team);
     } else {
@@ -263,7 +264,7 @@ fp_time fp_note_turn(fp_team_thread *self) {
         end_watched_turn(team);
     if (self->knows_away || fp_tempo_cares(&team->tempo, each)) {
         fp_lock(&team->lock);
-        fp_tempo_note_turn(&team->tempo, now, each);
+        fp_tempo_note_turn(&team->tempo, now, each, self->place);
         fp_unlock(&team->lock);
     }
     return now;
@@ -285,10 +286,10 @@ static fp_conn *go_straight_on(fp_team_thread *self) {
     fp_team *team = self->team;
     fp_conn *conn = oldest_waiting(team);
     if (!conn || conn == team->tended || fp_load(&team->has_ended) ||
-        !fp_tempo_take_place(&team->tempo))
+        !(self->place = fp_tempo_take_place(&team->tempo)))
         return NULL;
     stop_waiting(team, conn, (int32_t)(self - team->threads) + 1);
-    self->is_early = self->needs_loop = true;
+    self->needs_loop = true;
     self->needs_tending = conn->stream.limits->reply_timeout < FP_NEVER;
     return conn;
 }
@@ -305,9 +306,9 @@ fp_conn *fp_come_back(fp_team_thread *self, bool needs_loop) {
             fp_loop_post(loop_of(team), &conn->handle);
         fp_store(&conn->away, 0);
     }
-    if (self->is_early)
+    if (self->place)
         fp_tempo_give_up_place(&team->tempo);
-    self->is_early = false;
+    self->place = 0;
     conn = go_straight_on(self);
     bool was_full = !conn && fp_add(&team->away, -1) == team->size - 1;
     if (team->leader && (was_full || fp_load(&team->worker->shared->stopping)))

@@ -54,7 +54,7 @@ struct fp_team_thread {
 
     /* Under the lock. */
     fp_link spare;
-    bool is_early;      /* it left before its callback, and counts against the tempo's limit */
+    fp_place place;     /* if it left before its callback, and counts against the tempo's limit */
     bool in_callback;   /* while away */
     bool is_borrowed;   /* the leader is tending its connection */
     bool wants_back;    /* and it is waiting for that to end */
