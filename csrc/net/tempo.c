@@ -39,10 +39,12 @@ fp_place fp_tempo_take_place(fp_tempo *tempo) {
 void fp_tempo_give_up_place(fp_tempo *tempo) { tempo->early--; }
 
 static void note_company(fp_tempo *tempo, fp_time now, fp_time each_call, fp_place place) {
-    if (now < fp_load64(&tempo->alert_until))
-        tempo->lonely = tempo->rests_until = 0;
-    else if (place)
+    if (now < fp_load64(&tempo->alert_until)) {
+        tempo->lonely = 0;
+        tempo->rests_until = 0;
+    } else if (place) {
         tempo->lonely = place == tempo->last_asked && each_call < BLOCKED ? tempo->lonely + 1 : 0;
+    }
     if (tempo->lonely == LONELY_TURNS) {
         tempo->lonely = 0;
         tempo->rests_until = now + REST;
