@@ -46,16 +46,18 @@ def _has_ipv6():
 
 
 needs_ipv6 = pytest.mark.skipif(not _has_ipv6(), reason="there is no IPv6 loopback")
-needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="Windows has no fork")
 needs_unix = pytest.mark.skipif(not hasattr(socket, "AF_UNIX"), reason="Windows has no Unix paths")
 needs_gil = pytest.mark.skipif(FREE_THREADED, reason="without a GIL, objects are freed later")
 needs_proc = pytest.mark.skipif(not Path("/proc/self/fd").is_dir() or WINDOWS, reason="reads /proc")
 
 _ASAN = "asan" in os.environ.get("LD_PRELOAD", "")
 measures_memory = pytest.mark.skipif(_ASAN, reason="AddressSanitizer holds on to freed memory")
-# For a child that must finish, forked while a server's workers may be allocating without the GIL.
-# Unlike the C library's allocator, the sanitizer's can leave its lock held in that child.
-forks_beside_workers = pytest.mark.skipif(_ASAN, reason="AddressSanitizer is not safe to fork")
+# The threads of a pool or a server allocate without the GIL, so they may be doing it at a fork.
+# Unlike the C library's allocator, the sanitizer's then leaves its lock held in the child.
+needs_fork = pytest.mark.skipif(
+    _ASAN or not hasattr(os, "fork"),
+    reason="AddressSanitizer is not safe to fork" if _ASAN else "Windows has no fork",
+)
 switches_stacks = pytest.mark.skipif(
     _ASAN, reason="greenlet copies AddressSanitizer's stack guards"
 )

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from marks import forks_beside_workers, needs_fork
+from marks import needs_fork
 from support import run
 
 # For each action. `make soak` raises it, to make 500 processes in all.
@@ -12,9 +12,7 @@ PROCESSES = int(os.environ.get("FASTPOOL_CHAOS", "10"))
 
 
 @pytest.mark.timeout(60 + 3 * PROCESSES)
-@pytest.mark.parametrize(
-    "action", ["exit", "interrupt", pytest.param("fork", marks=[needs_fork, forks_beside_workers])]
-)
+@pytest.mark.parametrize("action", ["exit", "interrupt", pytest.param("fork", marks=needs_fork)])
 def test_a_busy_process_ends_cleanly(action):
     def attempt(seed):
         done = run(

@@ -10,7 +10,7 @@ import sys
 import threading
 
 import pytest
-from marks import forks_beside_workers, needs_fork
+from marks import needs_fork
 from servers import program
 from support import LOCAL, PATIENCE, in_background, output_of, read, until
 
@@ -322,7 +322,6 @@ FORKING = """
 
 
 @needs_fork
-@forks_beside_workers
 @pytest.mark.parametrize("kind", ["plain", "tls"])
 def test_after_a_fork_the_first_process_to_use_a_client_owns_it(kind):
     assert output_of(program(FORKING), kind) == "still ours"

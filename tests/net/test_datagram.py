@@ -12,7 +12,7 @@ import threading
 import time
 
 import pytest
-from marks import forks_beside_workers, needs_fork, needs_ipv6, needs_proc
+from marks import needs_fork, needs_ipv6, needs_proc
 from servers import program
 from support import LOCAL, PATIENCE, descriptors, fail, in_background, output_of, until
 
@@ -423,7 +423,6 @@ def test_an_interrupt_closes_it(poller):
 
 
 @needs_fork
-@forks_beside_workers
 @pytest.mark.parametrize("where", ["main", "handler"])
 def test_a_forked_child_neither_serves_nor_keeps_the_port(poller, where):
     source = f"""

@@ -4,7 +4,7 @@ import concurrent.futures as cf
 import threading
 
 import pytest
-from marks import forks_beside_workers, needs_fork
+from marks import needs_fork
 from servers import program
 from support import LOCAL, PATIENCE, connect, echoes, finish, output_of, run, script, until
 
@@ -96,7 +96,6 @@ def test_a_bad_shutdown_timeout_is_named():
 
 
 @needs_fork
-@forks_beside_workers
 def test_a_child_forked_under_serve_has_the_earlier_handlers_from_its_first_moment():
     source = """
         def fork_and_terminate():

@@ -5,7 +5,7 @@ import socket
 import time
 
 import pytest
-from marks import allow_descriptors, forks_beside_workers, measures_memory, needs_fork, needs_proc
+from marks import allow_descriptors, measures_memory, needs_fork, needs_proc
 from servers import CAP, cpu_time, cpu_used_during, program, server_process
 from support import (
     PATIENCE,
@@ -135,7 +135,6 @@ def test_a_write_to_a_closed_peer_does_not_raise_sigpipe():
 
 
 @needs_fork
-@forks_beside_workers
 def test_a_forked_child_disturbs_nothing_and_holds_nothing(tmp_path):
     assert (
         output_of(

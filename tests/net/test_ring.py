@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from kernel import ALLOW, ENTER, FAIL, HAS_RING, KILL, SETUP
-from marks import forks_beside_workers
+from marks import needs_fork
 from servers import program
 from support import LOCAL, PATIENCE, connect, echoes, output_of, read, reset, status, until
 
@@ -105,7 +105,7 @@ def test_under_a_containers_filter_it_serves_in_silence(call, answer, setting, u
 
 
 @needs_ring
-@forks_beside_workers
+@needs_fork
 def test_a_forked_child_has_no_part_of_the_ring():
     source = program("""
         def parts():

@@ -11,7 +11,7 @@ from concurrent.futures import CancelledError
 from contextlib import ExitStack
 
 import pytest
-from marks import allow_descriptors, forks_beside_workers, lose, needs_fork, needs_proc
+from marks import allow_descriptors, lose, needs_fork, needs_proc
 from servers import program
 from support import (
     LOCAL,
@@ -536,7 +536,6 @@ def test_every_byte_arrives_while_calls_change_their_pace(serve, dial, contexts)
 
 
 @needs_fork
-@forks_beside_workers
 @pytest.mark.parametrize("after", [0, 0.005], ids=["in line", "away"])
 def test_a_handler_may_fork(poller, after):
     source = program("""
