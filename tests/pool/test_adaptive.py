@@ -155,7 +155,8 @@ def test_4_sleeps_are_no_evidence_for_a_fall(make_pool):
 def test_5_order_threads_and_statistics_are_unchanged(make_pool):
     pool, counter = make_pool(WORKERS), itertools.count()
     with limited(pool):
-        assert pool.stats().workers == WORKERS
+        # The limit can fall while the load is still being queued.
+        until(lambda: pool.stats().workers == WORKERS, "a thread for each worker")
         futures = [pool.submit(next, counter) for _ in range(3000)]
         rest = pool.map(next, [counter] * 3000)
         assert [*(future.result() for future in futures), *rest] == list(range(6000))
