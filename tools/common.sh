@@ -37,6 +37,15 @@ with open(sys.argv[1], "rb") as file:
     print(*tomllib.load(file)["project"]["optional-dependencies"][sys.argv[2]], sep="\n")' "$TOP/pyproject.toml" "$1"
 }
 
+# keep_translations PYTHON: dates Cython's own declarations back. Freshly installed, they are newer
+# than the C of an earlier build, and Cython would make all of it again.
+keep_translations() {
+    "$1" -c 'import importlib.util, os, pathlib
+if spec := importlib.util.find_spec("Cython"):
+    for path in pathlib.Path(spec.origin).with_name("Includes").rglob("*.px[di]"):
+        os.utime(path, (10**9, 10**9))'
+}
+
 # enter_copy NAME: moves to a fresh copy of the sources, so that a special build stays out of the checkout.
 enter_copy() {
     local folder=$TOP/build/variants/$1
@@ -48,6 +57,7 @@ enter_copy() {
     if [ -d "$TOP/build/cython" ]; then
         mkdir "$folder/build"
         cp -a "$TOP/build/cython" "$folder/build"
+        keep_translations "$PYTHON"
     fi
     cd "$folder"
 }

@@ -24,6 +24,7 @@ clang -x c++ $WARNINGS -fsyntax-only fastpool/include/fastpool.h
 
 # Zig's clang comes with the headers and libraries of other systems.
 CONDA_OVERRIDE_OSX=14.0 conda_env build/macos-python --platform osx-arm64 --no-deps python=3.13
+keep_translations "$PYTHON"
 python tools/cross_zig.py aarch64-macos --python build/macos-python/include/python3.13
 for system in freebsd netbsd openbsd linux-musl; do python tools/cross_zig.py "x86_64-$system"; done
 

@@ -23,6 +23,7 @@ test_on() (
     enter_copy "$1"
     extra test >requirements.txt
     "$python" -m pip install -q -r requirements.txt
+    keep_translations "$python"
     FASTPOOL_CFLAGS="$WARNINGS ${FASTPOOL_CFLAGS:-}" "$python" setup.py -q build_ext --inplace
     "$python" -m pytest -q "${@:3}"
 )
