@@ -23,8 +23,8 @@ LOCAL = ("127.0.0.1", 0)
 
 
 def repeats(count):
-    """Fewer on Windows, since under Wine each call on a socket or a thread takes a round trip."""
-    return count // 10 if WINDOWS else count
+    """Fewer in a sampled run, and on Windows: Wine makes a round trip for each system call."""
+    return count // 10 if WINDOWS or os.environ.get("FASTPOOL_SAMPLE") else count
 
 
 def until(condition, what="the condition"):

@@ -41,7 +41,7 @@ for build in "$MEMORY" thread "thread -DFP_PORTABLE"; do
     under "$build" threads protocol_threads pool_threads
 done
 
-export FASTPOOL_CFLAGS="$FLAGS -fsanitize=address,undefined -fno-wrapv -DFP_FAULTS"
+export FASTPOOL_CFLAGS="$FLAGS -fsanitize=address,undefined -fno-wrapv -DFP_FAULTS ${FASTPOOL_CFLAGS:-}"
 LDFLAGS=-fsanitize=address,undefined CC=gcc "$PYTHON" setup.py -q build_ext --inplace
 # CPython does not free everything at exit, so leaks are counted by tests/test_faults.py and tests/c.
 LD_PRELOAD="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so)" \

@@ -159,6 +159,7 @@ def test_a_message_may_be_larger_than_the_buffer(serve, echo):
         assert finish(sock, message) == message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "framing", [Lines(max_size=2**30), Delimited(b"ba", 2**30)], ids=["lines", "delimited"]
 )
