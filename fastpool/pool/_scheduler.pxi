@@ -2,9 +2,6 @@
 
 BROKEN = "A thread initializer failed, the thread pool is not usable anymore"
 
-cdef enum:
-    MAX_INTERRUPTIONS = 8  # of one attempt to start a thread, before it counts as refused
-
 
 cdef bint may_block() except -1:
     running_loop = _checks.peek("asyncio.events", "_get_running_loop")
@@ -147,7 +144,7 @@ cdef class Scheduler:
             try:
                 self.launch()
             except BaseException as error:
-                if not isinstance(error, (RuntimeError, MemoryError, OSError)):
+                if not isinstance(error, REFUSALS):
                     # Ctrl-C. Other threads' tasks may be counting on this worker, so try again.
                     interruption = error
                     interruptions += 1

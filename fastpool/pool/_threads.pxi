@@ -1,6 +1,11 @@
 # Starting a ``threading.Thread`` so that an exception anywhere in its start leaves nobody waiting.
 
 cdef object NAME_TAIL = re.compile(rb"((-\d{1,5})?_(\d{1,5}|timer))?\Z")
+# What the system raises when it has no thread to give. Any other exception is an interruption.
+cdef tuple REFUSALS = (RuntimeError, MemoryError, OSError)
+
+cdef enum:
+    MAX_INTERRUPTIONS = 8  # of one attempt to start a thread, before it counts as refused
 
 
 @cython.final

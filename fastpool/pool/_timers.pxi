@@ -35,6 +35,25 @@ cdef class TimerThread:
 
 
 cdef int start_timer_thread(Scheduler scheduler) except -1:
+    # Other timers may be counting on this thread, so an interruption is raised only after another
+    # try. If both threads start, one of them resigns.
+    interruption = None
+    for _ in range(MAX_INTERRUPTIONS):
+        try:
+            launch_timer_thread(scheduler)
+            break
+        except REFUSALS:
+            if interruption is None:
+                raise
+            break
+        except BaseException as error:
+            interruption = error
+    if interruption is not None:
+        raise interruption
+    return 0
+
+
+cdef int launch_timer_thread(Scheduler scheduler) except -1:
     cdef TimerThread timer = TimerThread(scheduler)
     name = f"{scheduler.name_prefix}_timer"
     thread = start_thread(timer.work, timer.leave, name, scheduler.daemon)

@@ -139,3 +139,28 @@ def test_cancelling_beside_a_collection_never_freezes(make_pool):
             done.set()
     assert pool.join(PATIENCE)
     assert pool.stats().completed + pool.stats().cancelled == 45_000
+
+
+def test_timers_outlive_an_exception_that_ends_their_thread_and_one_in_replacing_it(
+    make_pool, monkeypatch
+):
+    class Interruption(BaseException):
+        pass
+
+    pool, start, interrupted, timers = make_pool(1), threading.Thread.start, set(), []
+
+    def start_at_the_second_try(thread):
+        kind = "timer" if thread.name.endswith("_timer") else "worker"
+        if threading.current_thread().name.endswith("_timer") and kind not in interrupted:
+            interrupted.add(kind)
+            if kind == "worker":
+                timers.append(pool.submit_later(0.2, int, "7"))
+            raise Interruption
+        start(thread)
+
+    monkeypatch.setattr(threading.Thread, "start", start_at_the_second_try)
+    monkeypatch.setattr(threading, "excepthook", id)
+    assert pool.submit_later(0.2, int).result(PATIENCE) == 0
+    assert timers[0].result(PATIENCE) == 7
+    assert interrupted == {"worker", "timer"}
+    pool.shutdown()
