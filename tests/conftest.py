@@ -20,16 +20,14 @@ settings.load_profile("seeded")
 
 
 def pytest_collection_modifyitems(config, items):
-    """FASTPOOL_SAMPLE="poll threads" runs those passes of tests/net on a fixed test in four."""
+    """FASTPOOL_SAMPLE="pool poll" runs a fixed quarter of tests/pool and of that network pass."""
     sampled = os.environ.get("FASTPOOL_SAMPLE", "").split()
 
     def is_left_out(item):
-        return (
-            item.path.parent.name == "net"
-            and hasattr(item, "callspec")
-            and item.callspec.params.get("poller") in sampled
-            and zlib.crc32(item.originalname.encode()) % 4 != 0
-        )
+        part = item.path.parent.name
+        if part == "net":
+            part = item.callspec.params.get("poller") if hasattr(item, "callspec") else None
+        return part in sampled and zlib.crc32(item.name.partition("[")[0].encode()) % 4 != 0
 
     config.hook.pytest_deselected(items=list(filter(is_left_out, items)))
     items[:] = [item for item in items if not is_left_out(item)]

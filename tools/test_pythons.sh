@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Runs the suite on each Python named, or on all. "portable" is the code that macOS and the BSDs
-# run. "cpython" is only CPython's own tests, on each interpreter here that ships them.
+# run. "cpython-debian" and "cpython" are only CPython's own tests, on Debian's Python and on 3.13.
 source tools/common.sh
-[ $# -gt 0 ] || set -- 3.11 3.12 3.13 3.14 3.15 3.14t portable cpython
+[ $# -gt 0 ] || set -- 3.11 3.12 3.13 3.14 3.15 3.14t portable cpython-debian cpython
 
 # Prints the path of a Python of that version, from conda-forge if the machine has none.
 find_python() {
@@ -34,17 +34,19 @@ for name in "$@"; do
         FASTPOOL_CFLAGS="-DFP_PORTABLE ${FASTPOOL_CFLAGS:-}" FASTPOOL_PORTABLE=1 \
             test_on portable "$PYTHON" -m 'not slow'
         ;;
-    cpython)
+    cpython-debian)
         need_debian libpython3.11-testsuite python3.11-dev python3.11-venv
-        export FASTPOOL_REQUIRE_CPYTHON_SUITE=1
-        FASTPOOL_CFLAGS="-O0 -g0" test_on debian /usr/bin/python3.11 tests/pool/test_cpython_suite.py
+        FASTPOOL_REQUIRE_CPYTHON_SUITE=1 FASTPOOL_CFLAGS="-O0 -g0" \
+            test_on debian /usr/bin/python3.11 tests/pool/test_cpython_suite.py
+        ;;
+    cpython)
         newer=$(find_python 3.13)
         if "$newer" -c 'import test.test_concurrent_futures' 2>/dev/null; then
-            FASTPOOL_CFLAGS="-O0 -g0" test_on 3.13 "$newer" tests/pool/test_cpython_suite.py
+            FASTPOOL_REQUIRE_CPYTHON_SUITE=1 FASTPOOL_CFLAGS="-O0 -g0" \
+                test_on 3.13 "$newer" tests/pool/test_cpython_suite.py
         else
             echo "This Python 3.13 does not ship CPython's tests."
         fi
-        unset FASTPOOL_REQUIRE_CPYTHON_SUITE
         ;;
     *) test_on "$name" "$(find_python "$name")" ;;
     esac
