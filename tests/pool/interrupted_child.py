@@ -16,19 +16,21 @@ import threading
 import time
 from collections import Counter
 
-from support import PATIENCE
+from support import PATIENCE, until
 
 import fastpool
 
 rng, to_send = random.Random(sys.argv[1]), int(sys.argv[2])
 faulthandler.dump_traceback_later(PATIENCE + 20, exit=True)
-logging.disable()  # its locks do not survive these exceptions
+# Logging's locks do not survive these exceptions, and only a disabled logger takes none.
+for name in ["fastpool", "concurrent.futures"]:
+    logging.getLogger(name).disabled = True
 threading.excepthook = sys.unraisablehook = id
 sys.setswitchinterval(2e-5)
 pool = fastpool.Pool(3, "victim", idle_timeout=rng.choice([None, 0.0005]), on_error=id)
 numbers, ran, futures, maps, beats = itertools.count(), [], {}, [], []
 accepted, uncertain = [], []  # how many items: surely, and in calls that were interrupted
-done = threading.Event()
+done, calling = threading.Event(), set()
 
 
 class Interruption(BaseException):
@@ -83,14 +85,17 @@ def caller(seed):
             one_call(rng)
 
 
-def keep_calling(seed, stopped):
-    while not stopped:  # an exception can land in the handler of the one before
+def keep_calling(seed, stopped, depth=8):
+    # An exception can land in the handler of the one before. This thread must not start or end among
+    # them: it is a plain one, and could leave the threading module's lock held.
+    while not stopped:
         try:
-            try:
+            if depth:
+                keep_calling(seed, stopped, depth - 1)
+            else:
+                calling.add(seed)
                 caller(seed)
                 stopped.append(True)
-            except BaseException:
-                pass
         except BaseException:
             pass
 
@@ -119,6 +124,7 @@ with cf.ThreadPoolExecutor(2) as bystanders:
     spared = [bystanders.submit(asyncio.run, awaiting()), bystanders.submit(waiting)]
     for thread in callers:
         thread.start()
+    until(lambda: len(calling) == len(callers))
     for _ in range(to_send):
         time.sleep(rng.random() / 3000)
         victims = [t for t in threading.enumerate() if t.name.startswith("victim") and t.ident]
