@@ -86,8 +86,8 @@ def caller(seed):
 
 
 def keep_calling(seed, stopped, depth=8):
-    # An exception can land in the handler of the one before. This thread must not start or end among
-    # them: it is a plain one, and could leave the threading module's lock held.
+    # An exception can land in the handler of the one before. This thread must not start or end
+    # among them: it is a plain one, and could leave the threading module's lock held.
     while not stopped:
         try:
             if depth:
