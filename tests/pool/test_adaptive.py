@@ -38,9 +38,9 @@ def crowded(pool):
         if not stopped:
             pool.spawn(task, number)
 
-    pool.submit(lambda: [pool.spawn(task, number) for number in range(64)])
+    queued = pool.submit(lambda: [pool.spawn(task, number) for number in range(64)])
     try:
-        yield
+        yield queued
     finally:
         stopped.append(True)
         assert pool.join(30)
@@ -54,9 +54,9 @@ exec(LOAD, load := {})
 
 @contextlib.contextmanager
 def limited(pool):
-    with load["crowded"](pool):
+    with load["crowded"](pool) as queued:
         until(lambda: pool.inspect().limit == 1, "a limit of 1")
-        yield
+        yield queued
 
 
 def with_limit_1(pool, task):
@@ -154,9 +154,9 @@ def test_4_sleeps_are_no_evidence_for_a_fall(make_pool):
 @limits
 def test_5_order_threads_and_statistics_are_unchanged(make_pool):
     pool, counter = make_pool(WORKERS), itertools.count()
-    with limited(pool):
-        # The limit can fall while the load is still being queued.
-        until(lambda: pool.stats().workers == WORKERS, "a thread for each worker")
+    with limited(pool) as queued:
+        queued.result(PATIENCE)  # the limit can fall before all of the load is in
+        assert pool.stats().workers == WORKERS
         futures = [pool.submit(next, counter) for _ in range(3000)]
         rest = pool.map(next, [counter] * 3000)
         assert [*(future.result() for future in futures), *rest] == list(range(6000))
