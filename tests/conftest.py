@@ -27,7 +27,7 @@ def pytest_collection_modifyitems(config, items):
         part = item.path.parent.name
         if part == "net":
             part = item.callspec.params.get("poller") if hasattr(item, "callspec") else None
-        return part in sampled and zlib.crc32(item.name.partition("[")[0].encode()) % 4 != 0
+        return part in sampled and zlib.crc32(item.originalname.encode()) % 4 != 0
 
     config.hook.pytest_deselected(items=list(filter(is_left_out, items)))
     items[:] = [item for item in items if not is_left_out(item)]
